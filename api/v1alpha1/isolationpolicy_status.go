@@ -1,0 +1,158 @@
+package v1alpha1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// The conditions of an IsolationPolicy.
+const (
+	// ConditionReady is true once admission and the twins follow the policy's current spec.
+	ConditionReady = "Ready"
+	// ConditionEnforcing is true in Enforce mode. Repair spares pods that were bound before its last transition.
+	ConditionEnforcing = "Enforcing"
+	// ConditionAdmissionReady is true once the webhook configurations follow the spec.
+	ConditionAdmissionReady = "AdmissionReady"
+	// ConditionNodePoolsReady is true once every listed NodePool has its twin.
+	ConditionNodePoolsReady = "NodePoolsReady"
+	// ConditionDaemonSetsReady is true while no DaemonSet needs a patch.
+	ConditionDaemonSetsReady = "DaemonSetsReady"
+	// ConditionSeparated is true while every pod runs on a node of its tenancy.
+	ConditionSeparated = "Separated"
+)
+
+// ReasonDisabled is the reason of AdmissionReady where the webhooks are switched off.
+const ReasonDisabled = "Disabled"
+
+// The reasons of a NodePoolStatus. NodePoolsReady repeats the first that is a fault.
+const (
+	// ReasonReady means that the twin follows its source.
+	ReasonReady = "Ready"
+	// ReasonRetiring means that the twin launches no more nodes, and goes once it is empty.
+	ReasonRetiring = "Retiring"
+	// ReasonAudit means that the source would have a twin in Enforce mode.
+	ReasonAudit = "Audit"
+	// ReasonKarpenterMissing means that the cluster does not serve NodePools.
+	ReasonKarpenterMissing = "KarpenterMissing"
+	// ReasonSourceMissing means that no NodePool has the listed name.
+	ReasonSourceMissing = "SourceMissing"
+	// ReasonSourceStatic means that the source has replicas, so no pod can make it launch a node.
+	ReasonSourceStatic = "SourceStatic"
+	// ReasonSourceIsolated means that the source already has the guard taint or the id label.
+	ReasonSourceIsolated = "SourceIsolated"
+	// ReasonNameTaken means that a NodePool which is not Bulkhead's has the twin's name.
+	ReasonNameTaken = "NameTaken"
+	// ReasonWriteFailed means that the API server refused a write.
+	ReasonWriteFailed = "WriteFailed"
+)
+
+// MaxListed bounds the lists of findings in a status. The counts beside them are complete.
+const MaxListed = 50
+
+// IsolationPolicyStatus is what the controller last saw.
+type IsolationPolicyStatus struct {
+	// Conditions are Ready, Enforcing, AdmissionReady, NodePoolsReady, DaemonSetsReady and Separated.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// Tenancies is the number of tenancies that have a node.
+	// +optional
+	// +kubebuilder:default=0
+	Tenancies int32 `json:"tenancies"`
+	// IsolatedNodes is the number of nodes that belong to a tenancy.
+	// +optional
+	// +kubebuilder:default=0
+	IsolatedNodes int32 `json:"isolatedNodes"`
+	// ClaimedNodes is the number of isolated nodes that the scheduler claimed. The caps count these.
+	// +optional
+	// +kubebuilder:default=0
+	ClaimedNodes int32 `json:"claimedNodes"`
+	// VacantNodes is the number of nodes that could be claimed, spares included.
+	// +optional
+	// +kubebuilder:default=0
+	VacantNodes int32 `json:"vacantNodes"`
+	// SpareNodes is the number of vacant nodes that are closed to shared pods.
+	// +optional
+	// +kubebuilder:default=0
+	SpareNodes int32 `json:"spareNodes"`
+
+	// MisfitPods is the number of pods that run on a node of another tenancy.
+	// In Audit mode these are the pods that Enforce would refuse or place elsewhere.
+	// +optional
+	// +kubebuilder:default=0
+	MisfitPods int32 `json:"misfitPods"`
+	// Misfits are the first 50 of them.
+	// +optional
+	// +listType=atomic
+	Misfits []Misfit `json:"misfits,omitempty"`
+
+	// DaemonSets are the first 50 DaemonSets that need a patch.
+	// +optional
+	// +listType=atomic
+	DaemonSets []DaemonSetReport `json:"daemonSets,omitempty"`
+
+	// NodePools describes each listed NodePool, and each twin that is still retiring.
+	// +optional
+	// +listType=map
+	// +listMapKey=name
+	NodePools []NodePoolStatus `json:"nodePools,omitempty"`
+	// UnlistedNodePools are the NodePools that taint a declared key but are not in the spec.
+	// +optional
+	// +listType=set
+	UnlistedNodePools []string `json:"unlistedNodePools,omitempty"`
+}
+
+// Misfit is a pod on a node of another tenancy.
+type Misfit struct {
+	// Namespace is the pod's namespace.
+	Namespace string `json:"namespace"`
+	// Pod is the pod's name.
+	Pod string `json:"pod"`
+	// Node is where it runs.
+	Node string `json:"node"`
+	// Message says why it does not fit.
+	Message string `json:"message"`
+	// Evicting is true if repair is trying to evict the pod. One that stays has an EvictionBlocked event.
+	// +optional
+	Evicting bool `json:"evicting,omitempty"`
+}
+
+// DaemonSetReport names a DaemonSet whose template does not match where its pods may run.
+type DaemonSetReport struct {
+	// Namespace is the DaemonSet's namespace.
+	Namespace string `json:"namespace"`
+	// Name is the DaemonSet's name.
+	Name string `json:"name"`
+	// Message says what goes wrong.
+	Message string `json:"message"`
+	// Patch mends it: pass it to kubectl patch daemonset --type=merge --patch.
+	// +optional
+	Patch string `json:"patch,omitempty"`
+}
+
+// NodePoolStatus describes a source NodePool and the pools derived from it.
+type NodePoolStatus struct {
+	// Name is the source's name.
+	Name string `json:"name"`
+	// Twin is the twin's name, if there is one.
+	// +optional
+	Twin string `json:"twin,omitempty"`
+	// Reason is Ready, Retiring, or why the source has no working twin.
+	Reason string `json:"reason"`
+	// Message explains the reason.
+	// +optional
+	Message string `json:"message,omitempty"`
+	// Zones are the zones in which the twin can launch, if its requirements list them.
+	// +optional
+	// +listType=set
+	Zones []string `json:"zones,omitempty"`
+	// Usage is what the source and its derived pools use together.
+	// +optional
+	Usage corev1.ResourceList `json:"usage,omitempty"`
+	// Limits is the most that they can use together under their present limits.
+	// A resource that one of them does not limit is absent.
+	// +optional
+	Limits corev1.ResourceList `json:"limits,omitempty"`
+}

@@ -1,0 +1,205 @@
+package tenancy
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+)
+
+// Guard is the guard taint, as a pair.
+var Guard = Pair{Key: v1alpha1.GuardTaint}
+
+// Claim is what a pod asks for.
+type Claim struct {
+	Tenancy Tenancy
+	// Blanket is true for a shared pod that tolerates some of our taints without claiming them.
+	Blanket bool
+}
+
+// Claim reads what a pod asks for under the rules as they are now. The error says why it is refused.
+func (r *Rules) Claim(pod *corev1.Pod, ns *corev1.Namespace) (Claim, error) {
+	pairs, blanket, err := r.tolerated(pod)
+	if err != nil {
+		return Claim{}, err
+	}
+	excepted, err := r.dropExcepted(pairs, ns)
+	if err != nil {
+		return Claim{}, err
+	}
+	if excepted {
+		// The whole pod is left alone, so its other tolerations claim nothing.
+		blanket = blanket || len(pairs) > 0
+		pairs = nil
+	}
+	if len(pairs) > MaxPairs {
+		return Claim{}, fmt.Errorf("the pod claims %d pairs, and a tenancy has at most %d", len(pairs), MaxPairs)
+	}
+	t := New(pairs)
+	if err := r.entitle(t, ns); err != nil {
+		return Claim{}, err
+	}
+	if err := Contradiction(&pod.Spec, t); err != nil {
+		return Claim{}, err
+	}
+	return Claim{Tenancy: t, Blanket: blanket && t.Shared()}, nil
+}
+
+// Imposed returns the tolerations that the pod lacks and that its namespace's labels give it.
+func (r *Rules) Imposed(pod *corev1.Pod, ns *corev1.Namespace) []corev1.Toleration {
+	var missing []corev1.Toleration
+	for _, injected := range r.injected {
+		p, ok := injected.imposed(ns)
+		if !ok {
+			continue
+		}
+		// A claim on another value stays as it is, to be refused with its cause.
+		claimed := slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+			_, ok := claimedValue(&pod.Spec, t)
+			return t.Key == p.Key && ok
+		})
+		if !claimed {
+			missing = append(missing, p.Toleration())
+		}
+	}
+	return missing
+}
+
+// tolerated returns the pairs that the pod names on declared keys, and whether it also has a blanket toleration.
+func (r *Rules) tolerated(pod *corev1.Pod) (pairs map[string]string, blanket bool, err error) {
+	add := func(p Pair) error {
+		if other, ok := pairs[p.Key]; ok && other != p.Value {
+			return fmt.Errorf("the pod claims both %s=%s and %s, but a key takes one value", p.Key, other, p)
+		}
+		if pairs == nil {
+			pairs = map[string]string{}
+		}
+		pairs[p.Key] = p.Value
+		return nil
+	}
+	for _, t := range pod.Spec.Tolerations {
+		if t.Key == "" || t.Key == v1alpha1.GuardTaint {
+			blanket = blanket || coversNoSchedule(t)
+			continue
+		}
+		declared := r.ruleFor(t.Key)
+		if declared == nil {
+			continue
+		}
+		value, ok := claimedValue(&pod.Spec, t)
+		if !ok {
+			blanket = blanket || coversNoSchedule(t)
+			continue
+		}
+		p := Pair{t.Key, value}
+		if !declared.except.Has(value) {
+			if err := wellFormed(&pod.Spec, t, p); err != nil {
+				return nil, false, err
+			}
+		}
+		if err := add(p); err != nil {
+			return nil, false, err
+		}
+	}
+	// Admission takes selectors on declared keys away, and a RuntimeClass drops tolerations that a broader
+	// one covers. What admission wrote down therefore counts as well. It is entitled like any other claim.
+	if recorded, ok := Stamped(pod); ok {
+		for _, p := range recorded.pairs {
+			if !r.Declares(p.Key) {
+				continue
+			}
+			if err := add(p); err != nil {
+				return nil, false, err
+			}
+		}
+	}
+	return pairs, blanket, nil
+}
+
+func wellFormed(spec *corev1.PodSpec, t corev1.Toleration, p Pair) error {
+	switch {
+	case p.Value == "":
+		return fmt.Errorf("toleration %s has an empty value: give it one, or use operator Exists with a nodeSelector on that key", p.Key)
+	case !validValue(p.Value):
+		return fmt.Errorf("toleration %s has the invalid value %q: it must be a label value", p.Key, p.Value)
+	case !coversNoSchedule(t) && !claims(spec, p):
+		return fmt.Errorf("toleration %s has effect %s, but its taint has NoSchedule: use that, or no effect", p, t.Effect)
+	}
+	return nil
+}
+
+// dropExcepted removes the excepted pairs, and reports whether there were any.
+func (r *Rules) dropExcepted(pairs map[string]string, ns *corev1.Namespace) (bool, error) {
+	if len(pairs) == 0 {
+		return false, nil
+	}
+	excepted := false
+	for _, key := range slices.Sorted(maps.Keys(pairs)) {
+		p := Pair{key, pairs[key]}
+		if r.governs(p) {
+			continue
+		}
+		// An excepted value must not be a way out of the tenancy that the namespace imposes.
+		if _, imposed := r.ruleFor(key).imposed(ns); imposed {
+			return false, r.ruleFor(key).matchNamespaceLabel(p, ns)
+		}
+		excepted = true
+		delete(pairs, key)
+	}
+	return excepted, nil
+}
+
+// claimedValue returns the one value that a toleration names, in either spelling.
+func claimedValue(spec *corev1.PodSpec, t corev1.Toleration) (string, bool) {
+	switch t.Operator {
+	case "", corev1.TolerationOpEqual:
+		return t.Value, true
+	case corev1.TolerationOpExists:
+		return selectedValue(spec, t.Key)
+	default:
+		return "", false
+	}
+}
+
+// claims reports whether the pod names the pair, whatever the policy says.
+func claims(spec *corev1.PodSpec, p Pair) bool {
+	return slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool {
+		if t.Key != p.Key || !coversNoSchedule(t) {
+			return false
+		}
+		value, ok := claimedValue(spec, t)
+		return ok && value == p.Value
+	})
+}
+
+// Tolerates reports whether any of the tolerations matches the pair's taint.
+func Tolerates(tolerations []corev1.Toleration, p Pair) bool {
+	return slices.ContainsFunc(tolerations, func(t corev1.Toleration) bool {
+		if !coversNoSchedule(t) || (t.Key != "" && t.Key != p.Key) {
+			return false
+		}
+		equal := t.Operator == "" || t.Operator == corev1.TolerationOpEqual
+		return t.Operator == corev1.TolerationOpExists || (equal && t.Value == p.Value)
+	})
+}
+
+func coversNoSchedule(t corev1.Toleration) bool {
+	return t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule
+}
+
+// annotated returns the tenancy in the pod's annotation, if the pod could run on its nodes.
+func annotated(pod *corev1.Pod) (Tenancy, bool) {
+	t, err := Parse(pod.Annotations[v1alpha1.TenancyAnnotation])
+	if err != nil || t.Shared() {
+		return Tenancy{}, false
+	}
+	for _, p := range t.pairs {
+		if !Tolerates(pod.Spec.Tolerations, p) {
+			return Tenancy{}, false
+		}
+	}
+	return t, true
+}

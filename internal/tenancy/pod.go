@@ -1,0 +1,147 @@
+package tenancy
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+)
+
+// Role is the part that a pod plays on a node.
+type Role int
+
+const (
+	// Workload pods claim nodes and make them occupied.
+	Workload Role = iota
+	// Daemon pods come from a DaemonSet or a kubelet, and run only on nodes of their tenancy.
+	Daemon
+	// Agent pods are Daemon pods from the agents' namespaces, and run anywhere.
+	Agent
+)
+
+// DaemonSetUID returns the UID of a DaemonSet, or nothing if there is no such DaemonSet.
+type DaemonSetUID func(namespace, name string) types.UID
+
+// DaemonSetOwner returns the DaemonSet that the pod says it belongs to.
+func DaemonSetOwner(pod *corev1.Pod) *metav1.OwnerReference {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" && owner.APIVersion == "apps/v1" {
+		return owner
+	}
+	return nil
+}
+
+// Mirror reports whether the pod says that it mirrors a static pod.
+func Mirror(pod *corev1.Pod) bool {
+	_, ok := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	return ok
+}
+
+// IsDaemon reports whether the pod's DaemonSet exists, or the pod mirrors a static pod of the node that it is on.
+// The node is nil for a pod that is not bound.
+func IsDaemon(pod *corev1.Pod, node *corev1.Node, daemonSet DaemonSetUID) bool {
+	if owner := DaemonSetOwner(pod); owner != nil {
+		return owner.UID != "" && daemonSet(pod.Namespace, owner.Name) == owner.UID
+	}
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return node != nil && owner != nil && Mirror(pod) && owner.Kind == "Node" && owner.UID == node.UID
+}
+
+// Finished reports whether the pod will never run again.
+func Finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Pod is what the rules make of a pod.
+type Pod struct {
+	Claim
+	Object    *corev1.Pod
+	Namespace *corev1.Namespace
+	Role      Role
+	// ID is the tenancy's id. It is known even where the pairs behind a recorded id are not.
+	ID string
+	// Recorded is true if ID was written on the pod, so that no later policy changes it.
+	Recorded bool
+	// Refused says why the pod may run nowhere.
+	Refused error
+}
+
+// Candidate judges a pod that asks for a place.
+func (r *Rules) Candidate(pod *corev1.Pod, ns *corev1.Namespace, daemon bool) Pod {
+	p := Pod{Object: pod, Namespace: ns, Role: r.role(ns, daemon)}
+	if p.Role == Agent {
+		return p
+	}
+	_, recorded := pod.Spec.NodeSelector[v1alpha1.TenancyLabel]
+	if t, ok := Stamped(pod); ok {
+		p.Tenancy, p.Refused = t, r.entitle(t, ns)
+	} else {
+		p.Claim, p.Refused = r.Claim(pod, ns)
+	}
+	p.ID, p.Recorded = p.Tenancy.id, recorded && p.Refused == nil
+	return p
+}
+
+// Resident judges a pod that already has its place. What was recorded then outranks today's policy.
+func (r *Rules) Resident(pod *corev1.Pod, ns *corev1.Namespace, daemon bool) Pod {
+	p := Pod{Object: pod, Namespace: ns, Role: r.role(ns, daemon)}
+	if p.Role == Agent {
+		return p
+	}
+	t, ok := annotated(pod)
+	id := pod.Spec.NodeSelector[v1alpha1.TenancyLabel]
+	switch {
+	case ok && (id == "" || id == t.id):
+		p.Tenancy, p.ID, p.Recorded = t, t.id, true
+	case ValidID(id):
+		// Claim fails unless the pairs match the id, and then they stay unknown.
+		p.Claim, _ = r.Claim(pod, ns)
+		p.ID, p.Recorded = id, true
+	default:
+		return r.Candidate(pod, ns, daemon)
+	}
+	return p
+}
+
+// Names reports whether the pod asks for every pair of the tenancy, whatever the policy says.
+func (p Pod) Names(t Tenancy) bool {
+	for _, pair := range t.pairs {
+		if !claims(&p.Object.Spec, pair) {
+			return false
+		}
+	}
+	return !t.Shared()
+}
+
+// Stamped returns the tenancy that admission wrote on the pod: an id selector, and the pairs that hash to it.
+func Stamped(pod *corev1.Pod) (Tenancy, bool) {
+	t, ok := annotated(pod)
+	return t, ok && t.id == pod.Spec.NodeSelector[v1alpha1.TenancyLabel]
+}
+
+// Restorable returns the tenancy whose claim a node has lost: it is claimable, and all its workload pods record
+// that tenancy.
+func (r *Rules) Restorable(n Node, residents []Pod) (Tenancy, bool) {
+	var t Tenancy
+	for _, p := range residents {
+		if p.Role != Workload {
+			continue
+		}
+		if !p.Recorded || p.Tenancy.id != p.ID || (!t.Shared() && t.id != p.ID) || r.Permit(p.Tenancy, p.Namespace) != nil {
+			return Tenancy{}, false
+		}
+		t = p.Tenancy
+	}
+	return t, !t.Shared() && r.Claimable(n) && LabelsAllow(n.Object, t)
+}
+
+func (r *Rules) role(ns *corev1.Namespace, daemon bool) Role {
+	switch {
+	case !daemon:
+		return Workload
+	case r.AgentNamespace(ns):
+		return Agent
+	default:
+		return Daemon
+	}
+}

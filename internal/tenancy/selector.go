@@ -1,0 +1,97 @@
+package tenancy
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+)
+
+// RequiredTerms returns the terms of a pod's required node affinity. One of them must match.
+func RequiredTerms(spec *corev1.PodSpec) []corev1.NodeSelectorTerm {
+	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil || spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return nil
+	}
+	return spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+}
+
+// selectedValue returns the one value of the key that the pod's selector or required affinity accepts.
+func selectedValue(spec *corev1.PodSpec, key string) (string, bool) {
+	if value, ok := spec.NodeSelector[key]; ok {
+		return value, true
+	}
+	value, found := "", false
+	for _, term := range RequiredTerms(spec) {
+		i := slices.IndexFunc(term.MatchExpressions, func(r corev1.NodeSelectorRequirement) bool {
+			return r.Key == key && r.Operator == corev1.NodeSelectorOpIn && len(r.Values) == 1
+		})
+		if i < 0 || (found && term.MatchExpressions[i].Values[0] != value) {
+			return "", false
+		}
+		value, found = term.MatchExpressions[i].Values[0], true
+	}
+	return value, found
+}
+
+// Decides reports whether the tenancy alone fixes the value of a node label.
+func (t Tenancy) Decides(key string) bool {
+	_, ok := t.Value(key)
+	return ok || key == v1alpha1.TenancyLabel
+}
+
+// Labels returns the labels of the tenancy's nodes, the id label among them.
+func (t Tenancy) Labels() map[string]string {
+	if t.Shared() {
+		return nil
+	}
+	labels := map[string]string{v1alpha1.TenancyLabel: t.id}
+	for _, p := range t.pairs {
+		labels[p.Key] = p.Value
+	}
+	return labels
+}
+
+// Excluded returns the first requirement of the term that no node of the tenancy can meet.
+func (t Tenancy) Excluded(term corev1.NodeSelectorTerm) (corev1.NodeSelectorRequirement, bool) {
+	for _, r := range term.MatchExpressions {
+		if t.Decides(r.Key) && !Matches(r, t.Labels()) {
+			return r, true
+		}
+	}
+	return corev1.NodeSelectorRequirement{}, false
+}
+
+// Matches reports whether a node with these labels meets the requirement. An invalid one matches nothing.
+func Matches(r corev1.NodeSelectorRequirement, labels map[string]string) bool {
+	node := &corev1.Node{}
+	node.Labels = labels
+	selector := nodeaffinity.NewLazyErrorNodeSelector(&corev1.NodeSelector{
+		NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{r}}},
+	})
+	match, err := selector.Match(node)
+	return match && err == nil
+}
+
+// Contradiction returns an error if the pod's selectors rule out every node of the tenancy.
+func Contradiction(spec *corev1.PodSpec, t Tenancy) error {
+	if id, ok := spec.NodeSelector[v1alpha1.TenancyLabel]; ok && (id != t.id || t.Shared()) {
+		return fmt.Errorf("nodeSelector %s=%s contradicts the pod's tenancy, which is %s: remove it, and claim nodes with tolerations", v1alpha1.TenancyLabel, id, t)
+	}
+	for _, p := range t.pairs {
+		if value, ok := spec.NodeSelector[p.Key]; ok && value != p.Value {
+			return fmt.Errorf("nodeSelector %s=%s contradicts the toleration %s", p.Key, value, p)
+		}
+	}
+	var err error
+	for _, term := range RequiredTerms(spec) {
+		r, excluded := t.Excluded(term)
+		if !excluded {
+			return nil
+		}
+		err = fmt.Errorf("required node affinity %s %s %q contradicts the pod's tenancy, which is %s", r.Key, r.Operator, r.Values, t)
+	}
+	return err
+}
