@@ -1,0 +1,114 @@
+package isolation
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	schedutil "k8s.io/kubernetes/pkg/scheduler/util"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/internal/tenancy"
+)
+
+// Reserve holds the node in memory. It writes nothing, because pod groups call it in simulations.
+func (pl *Plugin) Reserve(_ context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
+	c := readCycle(state)
+	if c == nil || !c.tenant() {
+		return nil
+	}
+	info, err := c.snapshot.Get(nodeName)
+	if err != nil {
+		return fwk.AsStatus(err)
+	}
+	n := c.node(info.Node())
+	c.standing = c.open.Has(nodeName) || (n.State == v1alpha1.NodeClaimed && n.ID == c.pod.ID)
+	// Only a bound pod of the tenancy proves that a claim has settled and is not about to be released.
+	if c.standing && (n.ID == "" || !pl.inUse(c, info.Node())) {
+		c.holding = pl.ledger.join(nodeName, c.pod.Tenancy, pod.UID)
+	}
+	return nil
+}
+
+func (pl *Plugin) inUse(c *cycle, node *corev1.Node) bool {
+	if node.Labels[v1alpha1.TenancyLabel] != c.pod.ID {
+		return false
+	}
+	for _, pod := range pl.podsAt(node.Name) {
+		if pod.DeletionTimestamp == nil && pod.Annotations[v1alpha1.TenancyAnnotation] == c.pod.Tenancy.Text() && !pl.isDaemon(pod, node) {
+			return true
+		}
+	}
+	return false
+}
+
+// Unreserve leaves a written claim to the controller, which releases it if no pod comes.
+func (pl *Plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *corev1.Pod, _ string) {
+	if c := readCycle(state); c != nil && c.holding != nil {
+		pl.ledger.leave(c.holding, pod.UID)
+	}
+}
+
+// PreBindPreFlight saves the write of a nomination for pods that have no claim to wait for.
+func (*Plugin) PreBindPreFlight(_ context.Context, state fwk.CycleState, _ *corev1.Pod, _ string) (*fwk.PreBindPreFlightResult, *fwk.Status) {
+	// Never in parallel: volumes must not be provisioned for a node that we may back out of.
+	if c := readCycle(state); c == nil || c.holding == nil {
+		return &fwk.PreBindPreFlightResult{}, fwk.NewStatus(fwk.Skip)
+	}
+	return &fwk.PreBindPreFlightResult{}, nil
+}
+
+// PreBind waits for the node's claim, which the first pod to arrive starts.
+func (pl *Plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, _ string) *fwk.Status {
+	c := readCycle(state)
+	if c == nil || c.holding == nil {
+		return nil
+	}
+	h := c.holding
+	h.start.Do(func() {
+		// Other pods wait for this claim too, so it outlives a pod that is preempted.
+		go pl.claim(context.WithoutCancel(ctx), h, pod)
+	})
+	select {
+	case <-h.done:
+		// An error, not Unschedulable: the pod is retried at once, and Karpenter launches nothing for it.
+		return fwk.AsStatus(h.err)
+	case <-ctx.Done():
+		return fwk.AsStatus(context.Cause(ctx))
+	}
+}
+
+// Bind records the tenancy on a pod that admission never saw, so that no later policy changes it.
+func (pl *Plugin) Bind(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
+	c := readCycle(state)
+	if c == nil || !c.standing || pod.Annotations[v1alpha1.TenancyAnnotation] == c.pod.Tenancy.Text() {
+		return fwk.NewStatus(fwk.Skip)
+	}
+	return fwk.AsStatus(schedutil.BindPod(ctx, pl.framework.ClientSet(), &corev1.Binding{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID,
+			Annotations: map[string]string{v1alpha1.TenancyAnnotation: c.pod.Tenancy.Text()},
+		},
+		Target: corev1.ObjectReference{Kind: "Node", Name: nodeName},
+	}))
+}
+
+// PostBind ends the pod's part in the holding.
+func (pl *Plugin) PostBind(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) {
+	c := readCycle(state)
+	if c == nil || c.holding == nil {
+		return
+	}
+	pl.ledger.leave(c.holding, pod.UID)
+	if c.rules.Standing == nil || !c.rules.Standing.NeverRelease {
+		return
+	}
+	// The controller confirms claims too, but it can miss a short-lived pod and take a used node for an orphan.
+	c.holding.confirm.Do(func() {
+		if err := pl.editClaim(ctx, c.holding, (*tenancy.Draft).Confirm); err != nil {
+			klog.FromContext(ctx).Error(err, "Cannot mark the claim as used", "node", nodeName)
+		}
+	})
+}

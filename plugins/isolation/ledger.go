@@ -1,0 +1,112 @@
+package isolation
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/util/sets"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"bulkhead.dev/bulkhead/internal/tenancy"
+)
+
+// failureMemory is how long a node whose claim failed is tried last.
+const failureMemory = 30 * time.Second
+
+// ledger holds each claim from Reserve until the scheduler's snapshot shows it. Losing it loses nothing:
+// a claim that was not written has no pod bound.
+type ledger struct {
+	mu       sync.RWMutex
+	holdings map[string]*holding
+	failures map[string]time.Time
+}
+
+// holding is one claim, shared by all pods that were placed on its node before it was written.
+type holding struct {
+	node    string
+	tenancy tenancy.Tenancy
+
+	// The ledger's lock guards pods and version, the node's resourceVersion once the claim is written.
+	pods    sets.Set[types.UID]
+	version string
+
+	start, confirm sync.Once
+	// err may be read once done is closed.
+	done chan struct{}
+	err  error
+}
+
+// held returns the tenancy ids of the held nodes, and forgets the holdings that the snapshot has caught up with.
+func (l *ledger) held(snapshot fwk.NodeInfoLister) map[string]string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	ids := make(map[string]string, len(l.holdings))
+	for name, h := range l.holdings {
+		if len(h.pods) == 0 && h.shownBy(snapshot) {
+			delete(l.holdings, name)
+		} else {
+			ids[name] = h.tenancy.ID()
+		}
+	}
+	return ids
+}
+
+func (h *holding) shownBy(snapshot fwk.NodeInfoLister) bool {
+	info, err := snapshot.Get(h.node)
+	if err != nil || h.version == "" {
+		return true
+	}
+	order, err := resourceversion.CompareResourceVersion(info.Node().ResourceVersion, h.version)
+	return err != nil || order >= 0
+}
+
+// join adds a pod to the node's holding. One that all pods have left is not reused, since its check is stale.
+func (l *ledger) join(node string, t tenancy.Tenancy, pod types.UID) *holding {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	h := l.holdings[node]
+	if h == nil || len(h.pods) == 0 || h.tenancy.ID() != t.ID() {
+		h = &holding{node: node, tenancy: t, pods: sets.New[types.UID](), done: make(chan struct{})}
+		if l.holdings == nil {
+			l.holdings = map[string]*holding{}
+		}
+		l.holdings[node] = h
+	}
+	h.pods.Insert(pod)
+	return h
+}
+
+func (l *ledger) leave(h *holding, pod types.UID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	h.pods.Delete(pod)
+}
+
+func (l *ledger) written(h *holding, version string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	h.version = version
+}
+
+func (l *ledger) fail(h *holding) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.holdings[h.node] == h {
+		delete(l.holdings, h.node)
+	}
+	if l.failures == nil {
+		l.failures = map[string]time.Time{}
+	}
+	maps.DeleteFunc(l.failures, func(_ string, at time.Time) bool { return time.Since(at) > failureMemory })
+	l.failures[h.node] = time.Now()
+}
+
+func (l *ledger) failedLately(node string) bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	at, ok := l.failures[node]
+	return ok && time.Since(at) <= failureMemory
+}

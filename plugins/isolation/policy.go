@@ -1,0 +1,49 @@
+package isolation
+
+import (
+	"context"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+)
+
+// policyInformer joins the scheduler's own informers, so that no pod is scheduled before the policy is known.
+func policyInformer(handle fwk.Handle) (cache.SharedIndexInformer, error) {
+	scheme := runtime.NewScheme()
+	if err := v1alpha1.AddToScheme(scheme); err != nil {
+		return nil, err
+	}
+	config := rest.CopyConfig(handle.KubeConfig())
+	config.GroupVersion, config.APIPath = &v1alpha1.GroupVersion, "/apis"
+	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	client, err := rest.RESTClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+
+	source := cache.NewListWatchFromClient(client, "isolationpolicies", metav1.NamespaceAll, fields.Everything())
+	list := source.ListWithContextFunc
+	source.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		policies, err := list(ctx, options)
+		// In place of the stock scheduler we must schedule before the CRD is installed.
+		if apierrors.IsNotFound(err) {
+			return &v1alpha1.IsolationPolicyList{}, nil
+		}
+		return policies, err
+	}
+	return handle.SharedInformerFactory().InformerFor(&v1alpha1.IsolationPolicy{},
+		func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer {
+			return cache.NewSharedIndexInformer(source, &v1alpha1.IsolationPolicy{}, 0, cache.Indexers{})
+		}), nil
+}

@@ -1,0 +1,48 @@
+package isolation
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/internal/tenancy"
+)
+
+// The two kinds of vacant node are close, so that a pod's own preferences can decide between them.
+// A spare leads because no other scheduler can race a claim on it.
+const (
+	scoreSpare  = 10
+	scoreVacant = 5
+)
+
+// PreScore skips scoring where all feasible nodes would score the same.
+func (*Plugin) PreScore(_ context.Context, state fwk.CycleState, _ *corev1.Pod, _ []fwk.NodeInfo) *fwk.Status {
+	c := readCycle(state)
+	if c == nil || c.rules.Standing == nil || c.pod.Role != tenancy.Workload || (c.tenant() && len(c.open) == 0) {
+		return fwk.NewStatus(fwk.Skip)
+	}
+	return nil
+}
+
+// Score prefers nodes that the pod's tenancy already uses. For a shared pod that keeps vacant nodes vacant.
+func (pl *Plugin) Score(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
+	c, err := pl.cycleFor(ctx, state, pod)
+	if err != nil {
+		return 0, fwk.AsStatus(err)
+	}
+	switch n := c.node(info.Node()); {
+	case !c.vacant(n):
+		return fwk.MaxScore, nil
+	case pl.ledger.failedLately(n.Object.Name):
+		return 0, nil
+	case n.State == v1alpha1.NodeSpare:
+		return scoreSpare, nil
+	default:
+		return scoreVacant, nil
+	}
+}
+
+// ScoreExtensions implements fwk.ScorePlugin.
+func (*Plugin) ScoreExtensions() fwk.ScoreExtensions { return nil }
