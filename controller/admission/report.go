@@ -1,0 +1,80 @@
+package admission
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+)
+
+const (
+	decisionAllowed = "allowed"
+	decisionChanged = "changed"
+	decisionRefused = "refused"
+	decisionAudited = "audited"
+	decisionError   = "error"
+
+	// A scheduler that only lost a race learns of the claim before its third try.
+	persistentDenials = 3
+	denialMemory      = 10 * time.Minute
+	rememberedPods    = 4096
+)
+
+var (
+	decisions = prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "bulkhead_admission_decisions_total",
+		Help: "Admission requests, by hook and decision.",
+	}, []string{"hook", "decision"})
+	duration = prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name:    "bulkhead_admission_duration_seconds",
+		Help:    "Time to decide an admission request, by hook.",
+		Buckets: []float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .1, .5, 2.5},
+	}, []string{"hook"})
+)
+
+func registerMetrics() error {
+	return errors.Join(metrics.Registry.Register(decisions), metrics.Registry.Register(duration))
+}
+
+// primeMetrics starts each series at zero, which lets rate() see its first increase.
+func primeMetrics(hook string) {
+	for _, decision := range []string{decisionAllowed, decisionChanged, decisionRefused, decisionAudited, decisionError} {
+		decisions.WithLabelValues(hook, decision)
+	}
+	duration.WithLabelValues(hook)
+}
+
+// audit reports what Enforce would do. Nobody reads the warnings that a controller gets, so there is an event too.
+func (s *Server) audit(v verdict, dryRun bool) string {
+	kind, reason, message := corev1.EventTypeNormal, "WouldIsolate", "Bulkhead in Enforce mode would "+v.change
+	if v.refusal != nil {
+		kind, reason, message = corev1.EventTypeWarning, "WouldRefuse", fmt.Sprintf("Bulkhead in Enforce mode would refuse this: %v", v.refusal)
+	}
+	if subject := eventSubject(v.pod); subject.Name != "" && !dryRun {
+		s.Events.Eventf(subject, nil, kind, reason, "Auditing", "%.900s", message)
+	}
+	return message
+}
+
+// eventSubject is the pod or, while that is still being created, its controller.
+func eventSubject(pod *corev1.Pod) *corev1.ObjectReference {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && pod.UID == "" {
+		return &corev1.ObjectReference{APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: pod.Namespace, Name: owner.Name, UID: owner.UID}
+	}
+	return &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
+}
+
+// noteDenial reports a pod whose scheduler keeps choosing nodes that it may not have.
+func (s *Server) noteDenial(v verdict) {
+	stored, _ := s.denials.Get(v.pod.UID)
+	count, _ := stored.(int)
+	s.denials.Add(v.pod.UID, count+1, denialMemory)
+	if count+1 >= persistentDenials {
+		s.Events.Eventf(eventSubject(v.pod), nil, corev1.EventTypeWarning, "BindingDenied", "Gating",
+			"The gate keeps denying this pod's bindings. Create the pod again, so that admission can steer it. Last cause: %.700s", v.refusal.Error())
+	}
+}

@@ -1,0 +1,72 @@
+package claims
+
+import (
+	"slices"
+	"time"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/internal/tenancy"
+)
+
+const (
+	// minIdle lets a binding that is already on its way arrive, whatever releaseAfter says.
+	minIdle = time.Second
+	// nominationGrace is how long a nominated pod delays a release: the scheduler's limit on binding volumes.
+	nominationGrace = 10 * time.Minute
+)
+
+// keepClaim restores what is missing from a claim that is in use, and ends one that is not.
+func (s *situation) keepClaim() step {
+	draft, act := tenancy.Edit(s.node.Object), actionNote
+	if s.policy.Enforcing && !s.known.Shared() {
+		if patch, _ := tenancy.Patch(s.node.Object, draft.Isolate(v1alpha1.NodeClaimed, s.known).Node()); patch != nil {
+			act = actionRestore
+		}
+	}
+	if s.uses(s.residents) {
+		return step{action: act, draft: draft.Confirm()}
+	}
+
+	standing := s.policy.Enforced.Standing
+	var due time.Time
+	switch {
+	case !draft.Record.PendingSince.IsZero():
+		due = draft.Record.PendingSince.Add(s.orphanAfter)
+	case standing != nil && standing.NeverRelease:
+		return step{action: act, draft: draft}
+	default:
+		if draft.Record.IdleSince.IsZero() {
+			draft.Record.State, draft.Record.IdleSince = v1alpha1.NodeClaimed, s.now
+		}
+		due = draft.Record.IdleSince.Add(minIdle)
+		if standing != nil {
+			due = draft.Record.IdleSince.Add(max(standing.ReleaseAfter, minIdle))
+		}
+	}
+	if s.uses(s.nominees) {
+		due = due.Add(nominationGrace)
+	}
+	if s.now.Before(due) {
+		return step{action: act, draft: draft, after: due.Sub(s.now)}
+	}
+	return step{action: actionRelease, draft: draft.Release()}
+}
+
+// uses reports whether a workload pod belongs on the node. Naming its pairs is enough: a policy edit may have
+// changed the tenancy of a pod that has none recorded.
+func (s *situation) uses(pods []tenancy.Pod) bool {
+	return slices.ContainsFunc(pods, func(p tenancy.Pod) bool {
+		return p.Role == tenancy.Workload && ((p.ID != "" && (p.ID == s.node.ID || p.ID == s.known.ID())) || p.Names(s.known))
+	})
+}
+
+// restore claims a node again whose claim was removed, or was released just as a pod arrived.
+func (s *situation) restore() step {
+	t, ok := s.policy.Enforced.Restorable(s.node, s.residents)
+	if !ok {
+		return step{}
+	}
+	draft := tenancy.Edit(s.node.Object).Isolate(v1alpha1.NodeClaimed, t).Confirm()
+	draft.Record.Policy = s.policy.Enforced.Revision
+	return step{action: actionReclaim, draft: draft}
+}

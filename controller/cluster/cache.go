@@ -1,0 +1,119 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	registration "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/internal/tenancy"
+)
+
+// The first two are the API server's own field selectors too, so the live view can use them.
+const (
+	fieldNodeName  = "spec.nodeName"
+	fieldNominated = "status.nominatedNodeName"
+	fieldStamp     = "stamp"
+	fieldMarks     = "marks"
+)
+
+// CacheOptions keep of each pod and node only what the rules read, since the cache holds all of them.
+func CacheOptions() cache.Options {
+	shared := new(true)
+	return cache.Options{
+		DefaultTransform: cache.TransformStripManagedFields(),
+		ByObject: map[client.Object]cache.ByObject{
+			&corev1.Pod{}: {
+				Field: fields.AndSelectors(
+					fields.OneTermNotEqualSelector("status.phase", string(corev1.PodSucceeded)),
+					fields.OneTermNotEqualSelector("status.phase", string(corev1.PodFailed)),
+				),
+				Transform: trim(slimPod), UnsafeDisableDeepCopy: shared,
+			},
+			&corev1.Node{}:              {Transform: trim(slimNode), UnsafeDisableDeepCopy: shared},
+			&corev1.Namespace{}:         {UnsafeDisableDeepCopy: shared},
+			&appsv1.DaemonSet{}:         {UnsafeDisableDeepCopy: shared},
+			&v1alpha1.IsolationPolicy{}: {UnsafeDisableDeepCopy: shared},
+			&corev1.Secret{}:            {Namespaces: map[string]cache.Config{v1alpha1.Namespace: {}}},
+
+			&registration.MutatingWebhookConfiguration{}:   {Field: fields.OneTermEqualSelector(metav1.ObjectNameField, v1alpha1.MutatingWebhooks)},
+			&registration.ValidatingWebhookConfiguration{}: {Field: fields.OneTermEqualSelector(metav1.ObjectNameField, v1alpha1.ValidatingWebhooks)},
+		},
+	}
+}
+
+func trim[T any](slim func(T)) func(any) (any, error) {
+	return func(obj any) (any, error) {
+		if typed, ok := obj.(T); ok {
+			slim(typed)
+		}
+		return obj, nil
+	}
+}
+
+func slimPod(pod *corev1.Pod) {
+	pod.ManagedFields, pod.Labels = nil, nil
+	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool {
+		return key != v1alpha1.TenancyAnnotation && key != corev1.MirrorPodAnnotationKey
+	})
+	if len(pod.Annotations) == 0 {
+		pod.Annotations = nil
+	}
+	spec := corev1.PodSpec{NodeName: pod.Spec.NodeName, NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations}
+	if affinity := pod.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {
+		spec.Affinity = &corev1.Affinity{NodeAffinity: affinity.NodeAffinity}
+	}
+	status := corev1.PodStatus{Phase: pod.Status.Phase, NominatedNodeName: pod.Status.NominatedNodeName}
+	if i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled }); i >= 0 {
+		status.Conditions = []corev1.PodCondition{pod.Status.Conditions[i]}
+	}
+	pod.Spec, pod.Status = spec, status
+}
+
+func slimNode(node *corev1.Node) {
+	node.ManagedFields, node.Status = nil, corev1.NodeStatus{}
+}
+
+// NewView indexes the manager's cache and returns its view. The extra namespaces are exempt.
+func NewView(ctx context.Context, mgr manager.Manager, extra []string) (*View, error) {
+	exempt := append([]string{metav1.NamespaceSystem, v1alpha1.Namespace}, extra...)
+	errs := []error{
+		index(ctx, mgr, &corev1.Pod{}, fieldNodeName, func(pod *corev1.Pod) []string { return []string{pod.Spec.NodeName} }),
+		index(ctx, mgr, &corev1.Pod{}, fieldNominated, func(pod *corev1.Pod) []string { return []string{pod.Status.NominatedNodeName} }),
+		index(ctx, mgr, &corev1.Pod{}, fieldStamp, func(pod *corev1.Pod) []string {
+			if t, ok := tenancy.Stamped(pod); ok {
+				return []string{t.ID()}
+			}
+			return nil
+		}),
+		index(ctx, mgr, &corev1.Node{}, fieldMarks, func(node *corev1.Node) []string {
+			return []string{node.Labels[v1alpha1.TenancyLabel], node.Labels[v1alpha1.StateLabel]}
+		}),
+	}
+	// Every replica serves admission, so none may wait for a controller to start these.
+	for _, kind := range []client.Object{&corev1.Namespace{}, &appsv1.DaemonSet{}, &v1alpha1.IsolationPolicy{}} {
+		_, err := mgr.GetCache().GetInformer(ctx, kind)
+		errs = append(errs, err)
+	}
+	return &View{Reader: mgr.GetCache(), exempt: exempt, live: &View{Reader: mgr.GetAPIReader(), exempt: exempt}}, errors.Join(errs...)
+}
+
+func index[T client.Object](ctx context.Context, mgr manager.Manager, kind T, field string, keys func(T) []string) error {
+	return mgr.GetFieldIndexer().IndexField(ctx, kind, field, func(obj client.Object) []string {
+		typed, ok := obj.(T)
+		if !ok {
+			return nil
+		}
+		return slices.DeleteFunc(keys(typed), func(key string) bool { return key == "" })
+	})
+}

@@ -1,0 +1,175 @@
+// Package cluster gives the controller's parts one way to read the policy, nodes and pods, and to write status.
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/internal/tenancy"
+)
+
+// PolicyKey names the one IsolationPolicy.
+var PolicyKey = client.ObjectKey{Name: v1alpha1.IsolationPolicyName}
+
+// Policy is the IsolationPolicy, compiled.
+type Policy struct {
+	// Object is nil if there is no policy.
+	Object *v1alpha1.IsolationPolicy
+	// Declared are its rules whatever its mode, and Enforced are empty unless it is Enforcing.
+	Declared, Enforced *tenancy.Rules
+	Enforcing          bool
+
+	exempt []string
+}
+
+// Exempt reports whether nothing may ever block the namespace's pods, so that a cold cluster can start.
+func (p *Policy) Exempt(ns *corev1.Namespace) bool {
+	return slices.Contains(p.exempt, ns.Name) || p.Declared.TrustedNamespace(ns)
+}
+
+// View reads the cluster, either from the cache or from the API server.
+// What it returns from the cache is shared: copy it before a change.
+type View struct {
+	client.Reader
+	// live is the API server's view, and nil in that view itself.
+	live     *View
+	exempt   []string
+	compiled atomic.Pointer[Policy]
+}
+
+// Live returns the view to consult before an act that cannot be undone.
+func (v *View) Live() *View {
+	if v.live == nil {
+		return v
+	}
+	return v.live
+}
+
+// AlwaysExempt names the namespaces that are exempt under every policy.
+func (v *View) AlwaysExempt() []string { return v.exempt }
+
+// Policy returns the policy, or an empty one if there is none.
+func (v *View) Policy(ctx context.Context) (*Policy, error) {
+	none := &tenancy.Rules{}
+	object := &v1alpha1.IsolationPolicy{}
+	if err := v.Get(ctx, PolicyKey, object); apierrors.IsNotFound(err) {
+		return &Policy{Declared: none, Enforced: none, exempt: v.exempt}, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("reading the isolation policy: %w", err)
+	}
+	if last := v.compiled.Load(); last != nil && last.Object.ResourceVersion == object.ResourceVersion {
+		return last, nil
+	}
+	rules, err := tenancy.Compile(object)
+	if err != nil {
+		return nil, fmt.Errorf("the isolation policy is invalid: %w", err)
+	}
+	p := &Policy{Object: object, Declared: rules, Enforced: none, Enforcing: object.Spec.Mode != v1alpha1.ModeAudit, exempt: v.exempt}
+	if p.Enforcing {
+		p.Enforced = rules
+	}
+	v.compiled.Store(p)
+	return p, nil
+}
+
+// Namespace asks the API server for one that is too new for the cache: a guess could grant a claim.
+func (v *View) Namespace(ctx context.Context, name string) (*corev1.Namespace, error) {
+	ns := &corev1.Namespace{}
+	err := v.Get(ctx, client.ObjectKey{Name: name}, ns)
+	switch {
+	case !apierrors.IsNotFound(err):
+		return ns, err
+	case v.live != nil:
+		return v.live.Namespace(ctx, name)
+	default:
+		// A pod can outlive a namespace whose finalizers were forced.
+		return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, nil
+	}
+}
+
+// IsDaemon reports whether the pod is verifiably a DaemonSet's or a kubelet's.
+func (v *View) IsDaemon(ctx context.Context, pod *corev1.Pod, node *corev1.Node) (bool, error) {
+	var err error
+	daemon := tenancy.IsDaemon(pod, node, func(namespace, name string) types.UID {
+		ds := &appsv1.DaemonSet{}
+		err = client.IgnoreNotFound(v.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, ds))
+		return ds.UID
+	})
+	return daemon, err
+}
+
+// Residents judges the pods that are bound to a node and have not finished.
+func (v *View) Residents(ctx context.Context, rules *tenancy.Rules, node *corev1.Node) ([]tenancy.Pod, error) {
+	return v.judge(ctx, rules, node, fieldNodeName)
+}
+
+// Nominees judges the pods that a scheduler is about to bind to a node.
+func (v *View) Nominees(ctx context.Context, rules *tenancy.Rules, node *corev1.Node) ([]tenancy.Pod, error) {
+	pods, err := v.judge(ctx, rules, node, fieldNominated)
+	return slices.DeleteFunc(pods, func(p tenancy.Pod) bool { return p.Object.Spec.NodeName != "" }), err
+}
+
+func (v *View) judge(ctx context.Context, rules *tenancy.Rules, node *corev1.Node, field string) ([]tenancy.Pod, error) {
+	var list corev1.PodList
+	if err := v.List(ctx, &list, client.MatchingFields{field: node.Name}); err != nil {
+		return nil, fmt.Errorf("listing the pods of node %s: %w", node.Name, err)
+	}
+	pods := make([]tenancy.Pod, 0, len(list.Items))
+	for i := range list.Items {
+		pod := &list.Items[i]
+		if tenancy.Finished(pod) {
+			continue
+		}
+		ns, err := v.Namespace(ctx, pod.Namespace)
+		if err != nil {
+			return nil, err
+		}
+		daemon, err := v.IsDaemon(ctx, pod, node)
+		if err != nil {
+			return nil, err
+		}
+		pods = append(pods, rules.Resident(pod, ns, daemon))
+	}
+	return pods, nil
+}
+
+// Vacant reports whether the node could be claimed now.
+func (v *View) Vacant(ctx context.Context, rules *tenancy.Rules, n tenancy.Node) (bool, error) {
+	if !rules.Claimable(n) {
+		return false, nil
+	}
+	residents, err := v.Residents(ctx, rules, n.Object)
+	return err == nil && !HasWorkload(residents), err
+}
+
+// HasWorkload reports whether any of the pods makes a node occupied.
+func HasWorkload(pods []tenancy.Pod) bool {
+	return slices.ContainsFunc(pods, func(p tenancy.Pod) bool { return p.Role == tenancy.Workload })
+}
+
+// TenancyOf returns the pairs behind an id, from any cached pod that records them.
+func (v *View) TenancyOf(ctx context.Context, id string) (tenancy.Tenancy, bool, error) {
+	var list corev1.PodList
+	if err := v.List(ctx, &list, client.MatchingFields{fieldStamp: id}, client.Limit(1)); err != nil || len(list.Items) == 0 {
+		return tenancy.Tenancy{}, false, err
+	}
+	t, ok := tenancy.Stamped(&list.Items[0])
+	return t, ok, nil
+}
+
+// NodesOf returns the cached nodes that have an id, or a NodeState.
+func (v *View) NodesOf(ctx context.Context, idOrState string) ([]corev1.Node, error) {
+	var list corev1.NodeList
+	err := v.List(ctx, &list, client.MatchingFields{fieldMarks: idOrState})
+	return list.Items, err
+}

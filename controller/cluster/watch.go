@@ -1,0 +1,142 @@
+package cluster
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+)
+
+type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+// Filters that drop the updates which no rule reads, such as heartbeats and container statuses.
+var (
+	NodeChanges = builder.WithPredicates(changed(func(a, b *corev1.Node) bool {
+		return !maps.Equal(a.Labels, b.Labels) || !maps.Equal(a.Annotations, b.Annotations) ||
+			!equality.Semantic.DeepEqual(a.Spec, b.Spec) || !a.DeletionTimestamp.Equal(b.DeletionTimestamp)
+	}))
+	PodChanges = builder.WithPredicates(changed(func(a, b *corev1.Pod) bool {
+		return a.Spec.NodeName != b.Spec.NodeName || a.Status.NominatedNodeName != b.Status.NominatedNodeName ||
+			a.Generation != b.Generation || !maps.Equal(a.Annotations, b.Annotations) ||
+			!equality.Semantic.DeepEqual(a.OwnerReferences, b.OwnerReferences)
+	}))
+	PolicyChanges = builder.WithPredicates(changed(func(a, b *v1alpha1.IsolationPolicy) bool {
+		differs := func(condition string) bool {
+			return !equality.Semantic.DeepEqual(meta.FindStatusCondition(a.Status.Conditions, condition), meta.FindStatusCondition(b.Status.Conditions, condition))
+		}
+		return a.Generation != b.Generation || differs(v1alpha1.ConditionEnforcing) || differs(v1alpha1.ConditionNodePoolsReady)
+	}))
+	LabelChanges = builder.WithPredicates(changed(func(a, b client.Object) bool { return !maps.Equal(a.GetLabels(), b.GetLabels()) }))
+	SpecChanges  = builder.WithPredicates(changed(func(a, b client.Object) bool { return a.GetGeneration() != b.GetGeneration() }))
+)
+
+// changed also passes an update that stands for a deletion and a creation, which a relist can merge.
+func changed[T client.Object](differ func(before, after T) bool) predicate.Predicate {
+	return predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+		before, ok := e.ObjectOld.(T)
+		after, alsoOK := e.ObjectNew.(T)
+		return !ok || !alsoOK || before.GetUID() != after.GetUID() || differ(before, after)
+	}}
+}
+
+// Singleton starts a controller that has one request, and runs it at start and whenever the policy changes.
+func Singleton(mgr manager.Manager, name string) *builder.Builder {
+	return builder.ControllerManagedBy(mgr).Named(name).
+		WatchesRawSource(source.Func(func(_ context.Context, q queue) error {
+			q.Add(reconcile.Request{NamespacedName: PolicyKey})
+			return nil
+		})).
+		Watches(&v1alpha1.IsolationPolicy{}, After(0), PolicyChanges)
+}
+
+// After runs a Singleton once for all events within a delay.
+func After(delay time.Duration) handler.EventHandler {
+	add := func(q queue) { q.AddAfter(reconcile.Request{NamespacedName: PolicyKey}, delay) }
+	return handler.Funcs{
+		CreateFunc: func(_ context.Context, _ event.CreateEvent, q queue) { add(q) },
+		UpdateFunc: func(_ context.Context, _ event.UpdateEvent, q queue) { add(q) },
+		DeleteFunc: func(_ context.Context, _ event.DeleteEvent, q queue) { add(q) },
+	}
+}
+
+// PerNode starts a controller whose requests are nodes, and runs it whenever the verdict on a node could change.
+func (v *View) PerNode(mgr manager.Manager, name string) *builder.Builder {
+	return builder.ControllerManagedBy(mgr).Named(name).
+		For(&corev1.Node{}, NodeChanges).
+		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(nodesOfPod), PodChanges).
+		Watches(&v1alpha1.IsolationPolicy{}, handler.EnqueueRequestsFromMapFunc(v.allNodes), PolicyChanges).
+		Watches(&corev1.Namespace{}, handler.EnqueueRequestsFromMapFunc(v.nodesOfNamespace), LabelChanges).
+		Watches(&appsv1.DaemonSet{}, handler.EnqueueRequestsFromMapFunc(v.nodesOfNamespace), SpecChanges)
+}
+
+func nodesOfPod(_ context.Context, obj client.Object) []reconcile.Request {
+	pod, ok := obj.(*corev1.Pod)
+	if !ok {
+		return nil
+	}
+	var requests []reconcile.Request
+	for _, name := range []string{pod.Spec.NodeName, pod.Status.NominatedNodeName} {
+		if name != "" {
+			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKey{Name: name}})
+		}
+	}
+	return requests
+}
+
+func (v *View) allNodes(ctx context.Context, _ client.Object) []reconcile.Request {
+	var nodes corev1.NodeList
+	if err := v.List(ctx, &nodes); err != nil {
+		log.FromContext(ctx).Error(err, "Cannot list nodes")
+	}
+	return Requests(nodes.Items)
+}
+
+// nodesOfNamespace takes a namespace, or an object in one.
+func (v *View) nodesOfNamespace(ctx context.Context, obj client.Object) []reconcile.Request {
+	namespace := obj.GetNamespace()
+	if namespace == "" {
+		namespace = obj.GetName()
+	}
+	var pods corev1.PodList
+	if err := v.List(ctx, &pods, client.InNamespace(namespace)); err != nil {
+		log.FromContext(ctx).Error(err, "Cannot list pods", "namespace", namespace)
+	}
+	var requests []reconcile.Request
+	for i := range pods.Items {
+		requests = append(requests, nodesOfPod(ctx, &pods.Items[i])...)
+	}
+	return requests
+}
+
+// Requests returns one request per node.
+func Requests(nodes []corev1.Node) []reconcile.Request {
+	requests := make([]reconcile.Request, len(nodes))
+	for i := range nodes {
+		requests[i].Name = nodes[i].Name
+	}
+	return requests
+}
+
+// WatchOnce returns a function that starts a watch when it is first called. It is for kinds that may be
+// installed later: a watch that starts with the controller would stop it until they are.
+func WatchOnce(mgr manager.Manager, c controller.Controller, kind client.Object, h handler.EventHandler) func() error {
+	return sync.OnceValue(func() error { return c.Watch(source.Kind(mgr.GetCache(), kind, h)) })
+}

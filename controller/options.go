@@ -1,0 +1,64 @@
+package controller
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+
+	"bulkhead.dev/bulkhead/controller/admission"
+)
+
+// Options are the controller's flags.
+type Options struct {
+	Kubeconfig                                   string
+	MetricsAddress, ProbeAddress, WebhookAddress string
+	WebhookServicePort                           int32
+	CertDir                                      string
+	LeaderElect                                  bool
+	LeaseDuration                                time.Duration
+
+	Admission                bool
+	Gate                     string
+	ExemptNamespaces         []string
+	OrphanAfter, RetireAfter time.Duration
+}
+
+// AddFlags binds the options to flags, with their defaults.
+func (o *Options) AddFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&o.Kubeconfig, "kubeconfig", "", "Path of a kubeconfig. Omitted: $KUBECONFIG, ~/.kube/config or the pod's service account.")
+	flags.StringVar(&o.MetricsAddress, "metrics-bind-address", ":8080", "Address of /metrics, or 0 for none.")
+	flags.StringVar(&o.ProbeAddress, "health-probe-bind-address", ":8081", "Address of /healthz and /readyz.")
+	flags.StringVar(&o.WebhookAddress, "webhook-bind-address", ":9443", "Address of the webhooks.")
+	flags.Int32Var(&o.WebhookServicePort, "webhook-service-port", 443, "Port of the webhooks' Service.")
+	flags.StringVar(&o.CertDir, "cert-dir", filepath.Join(os.TempDir(), "bulkhead-certs"), "A writable directory for the public certificate.")
+	flags.BoolVar(&o.LeaderElect, "leader-elect", true, "Elect one replica to run the controllers. All replicas serve the webhooks.")
+	flags.DurationVar(&o.LeaseDuration, "leader-elect-lease-duration", 15*time.Second, "How long a dead leader keeps its lease.")
+
+	flags.BoolVar(&o.Admission, "admission", true, "Register the pod webhooks and the gate.")
+	flags.StringVar(&o.Gate, "gate", string(admission.GateOpen), "What the binding gate does while no replica answers: open, or strict to refuse. off has no gate.")
+	flags.StringSliceVar(&o.ExemptNamespaces, "exempt-namespaces", []string{"karpenter"},
+		"Namespaces that admission never blocks, beside kube-system, bulkhead-system and the agents'. Name the provisioner's.")
+	flags.DurationVar(&o.OrphanAfter, "orphan-after", 30*time.Second, "How long a claim may wait for its first pod.")
+	flags.DurationVar(&o.RetireAfter, "retire-after", 70*time.Second, "How long a derived pool has a zero limit before it may be deleted.")
+}
+
+func (o *Options) validate() error {
+	if !slices.Contains([]admission.GateMode{admission.GateOpen, admission.GateStrict, admission.GateOff}, admission.GateMode(o.Gate)) {
+		return fmt.Errorf("--gate is %q, but must be open, strict or off", o.Gate)
+	}
+	for _, name := range o.ExemptNamespaces {
+		if problems := content.IsDNS1123Label(name); len(problems) > 0 {
+			return fmt.Errorf("--exempt-namespaces has %q, which is no namespace: %s", name, strings.Join(problems, "; "))
+		}
+	}
+	if min(o.OrphanAfter, o.RetireAfter, o.LeaseDuration) < time.Second {
+		return fmt.Errorf("--orphan-after (%s), --retire-after (%s) and --leader-elect-lease-duration (%s) must each be at least 1s", o.OrphanAfter, o.RetireAfter, o.LeaseDuration)
+	}
+	return nil
+}

@@ -1,0 +1,111 @@
+// Package controller puts the parts of bulkhead-controller together.
+package controller
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/controller/admission"
+	"bulkhead.dev/bulkhead/controller/agents"
+	"bulkhead.dev/bulkhead/controller/certs"
+	"bulkhead.dev/bulkhead/controller/claims"
+	"bulkhead.dev/bulkhead/controller/cluster"
+	"bulkhead.dev/bulkhead/controller/pools"
+	"bulkhead.dev/bulkhead/controller/repair"
+)
+
+const name = "bulkhead-controller"
+
+// Run runs the controller until the context ends.
+func Run(ctx context.Context, o Options) error {
+	if err := o.validate(); err != nil {
+		return err
+	}
+	store := &certs.Store{Dir: o.CertDir}
+	mgr, err := newManager(o, store)
+	if err != nil {
+		return err
+	}
+	view, err := cluster.NewView(ctx, mgr, o.ExemptNamespaces)
+	if err != nil {
+		return err
+	}
+	client, events, now := mgr.GetClient(), mgr.GetEventRecorder(name), clock.RealClock{}
+	status := &cluster.StatusWriter{Client: client, Live: mgr.GetAPIReader()}
+	for _, part := range []interface{ Setup(manager.Manager) error }{
+		store,
+		&admission.Server{View: view, Events: events},
+		&admission.Registrar{View: view, Client: client, Status: status, Port: o.WebhookServicePort, Gate: admission.GateMode(o.Gate), Disabled: !o.Admission},
+		&claims.Reconciler{View: view, Client: client, Events: events, Clock: now, OrphanAfter: o.OrphanAfter},
+		&repair.Reconciler{View: view, Client: client, Events: events, Status: status},
+		&agents.Reconciler{View: view, Client: client, Events: events, Status: status},
+		&pools.Reconciler{View: view, Client: client, Events: events, Status: status, Clock: now, RetireAfter: o.RetireAfter},
+	} {
+		if err := part.Setup(mgr); err != nil {
+			return err
+		}
+	}
+	return mgr.Start(ctx)
+}
+
+func newManager(o Options, store *certs.Store) (manager.Manager, error) {
+	loader := clientcmd.NewDefaultClientConfigLoadingRules()
+	loader.ExplicitPath = o.Kubeconfig
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(loader, nil).ClientConfig()
+	if err != nil {
+		return nil, fmt.Errorf("finding the cluster: %w", err)
+	}
+	// The API server's priority and fairness does the limiting. A queue here would time webhooks out.
+	config.QPS = -1
+
+	host, portText, splitErr := net.SplitHostPort(o.WebhookAddress)
+	port, err := strconv.Atoi(portText)
+	if splitErr != nil || err != nil {
+		return nil, fmt.Errorf("--webhook-bind-address is %q, but must be host:port or :port", o.WebhookAddress)
+	}
+	kinds := runtime.NewScheme()
+	if err := errors.Join(scheme.AddToScheme(kinds), v1alpha1.AddToScheme(kinds)); err != nil {
+		return nil, err
+	}
+	mgr, err := manager.New(config, manager.Options{
+		Scheme:                 kinds,
+		Cache:                  cluster.CacheOptions(),
+		Metrics:                metrics.Options{BindAddress: o.MetricsAddress},
+		HealthProbeBindAddress: o.ProbeAddress,
+		WebhookServer: webhook.NewServer(webhook.Options{Host: host, Port: port, TLSOpts: []func(*tls.Config){
+			func(c *tls.Config) { c.GetCertificate = store.Certificate },
+		}}),
+		LeaderElection:                o.LeaderElect,
+		LeaderElectionID:              name,
+		LeaderElectionNamespace:       v1alpha1.Namespace,
+		LeaderElectionReleaseOnCancel: true,
+		LeaseDuration:                 &o.LeaseDuration,
+		RenewDeadline:                 new(o.LeaseDuration * 2 / 3),
+		RetryPeriod:                   new(o.LeaseDuration * 2 / 15),
+	})
+	if err != nil {
+		return nil, fmt.Errorf("connecting to the cluster, which needs Bulkhead's CRDs: %w", err)
+	}
+	return mgr, errors.Join(
+		mgr.AddHealthzCheck("ping", healthz.Ping),
+		mgr.AddReadyzCheck("certificate", func(*http.Request) error {
+			_, err := store.Certificate(nil)
+			return err
+		}),
+	)
+}

@@ -1,0 +1,106 @@
+// Package nodepool reads Karpenter NodePools and derives others from them. It does no I/O.
+package nodepool
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/internal/tenancy"
+)
+
+// Karpenter's kinds. They stay unstructured, so that the fields of newer releases survive a copy.
+var (
+	Kind      = schema.GroupVersionKind{Group: "karpenter.sh", Version: "v1", Kind: "NodePool"}
+	ClaimKind = schema.GroupVersionKind{Group: "karpenter.sh", Version: "v1", Kind: "NodeClaim"}
+)
+
+// Pool is a NodePool, with the fields that Bulkhead reads.
+type Pool struct {
+	*unstructured.Unstructured
+	fields
+}
+
+type fields struct {
+	Spec struct {
+		Replicas *int64              `json:"replicas"`
+		Limits   corev1.ResourceList `json:"limits"`
+		Template struct {
+			Metadata struct {
+				Labels map[string]string `json:"labels"`
+			} `json:"metadata"`
+			Spec struct {
+				Taints       []corev1.Taint                   `json:"taints"`
+				Requirements []corev1.NodeSelectorRequirement `json:"requirements"`
+			} `json:"spec"`
+		} `json:"template"`
+	} `json:"spec"`
+	Status struct {
+		Resources corev1.ResourceList `json:"resources"`
+	} `json:"status"`
+}
+
+// Read interprets a NodePool.
+func Read(object *unstructured.Unstructured) (*Pool, error) {
+	p := &Pool{Unstructured: object}
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &p.fields); err != nil {
+		return nil, fmt.Errorf("reading NodePool %s: %w", object.GetName(), err)
+	}
+	return p, nil
+}
+
+// Source returns the pool from which Bulkhead derived this one. The label alone does not make a pool ours:
+// an operator's copy of a derived pool has it too.
+func (p *Pool) Source() (string, bool) {
+	source := p.GetLabels()[v1alpha1.DerivedFromLabel]
+	return source, source != "" && p.GetName() == source+v1alpha1.TwinSuffix
+}
+
+// Isolated reports whether the pool already has what a twin would add.
+func (p *Pool) Isolated() bool {
+	template := p.Spec.Template
+	_, labelled := template.Metadata.Labels[v1alpha1.TenancyLabel]
+	return labelled ||
+		slices.ContainsFunc(template.Spec.Taints, func(t corev1.Taint) bool { return t.Key == v1alpha1.GuardTaint }) ||
+		slices.ContainsFunc(template.Spec.Requirements, func(r corev1.NodeSelectorRequirement) bool { return r.Key == v1alpha1.TenancyLabel })
+}
+
+// TaintsDeclared reports whether the pool's nodes are born with a taint on a declared key.
+func (p *Pool) TaintsDeclared(rules *tenancy.Rules) bool {
+	return slices.ContainsFunc(p.Spec.Template.Spec.Taints, func(t corev1.Taint) bool { return rules.Declares(t.Key) })
+}
+
+// Zones returns the zones in which the pool can launch, or none if it does not list them.
+func (p *Pool) Zones() []string {
+	if zone, ok := p.Spec.Template.Metadata.Labels[corev1.LabelTopologyZone]; ok {
+		return []string{zone}
+	}
+	zones := sets.New[string]()
+	for _, r := range p.Spec.Template.Spec.Requirements {
+		if r.Key == corev1.LabelTopologyZone && r.Operator == corev1.NodeSelectorOpIn {
+			zones.Insert(r.Values...)
+		}
+	}
+	return slices.DeleteFunc(sets.List(zones), func(zone string) bool { return !p.Allows(corev1.LabelTopologyZone, zone) })
+}
+
+// Allows reports whether a label meets all the pool's requirements on its key.
+func (p *Pool) Allows(key, value string) bool {
+	return !slices.ContainsFunc(p.Spec.Template.Spec.Requirements, func(r corev1.NodeSelectorRequirement) bool {
+		return r.Key == key && !tenancy.Matches(r, map[string]string{key: value})
+	})
+}
+
+// RetiringSince returns when the pool was closed to new nodes, if it is closed.
+func (p *Pool) RetiringSince() (time.Time, bool) {
+	since, err := time.Parse(time.RFC3339, p.GetAnnotations()[v1alpha1.RetiringAnnotation])
+	cpu, limited := p.Spec.Limits[corev1.ResourceCPU]
+	return since, err == nil && limited && cpu.IsZero()
+}

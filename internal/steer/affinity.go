@@ -1,0 +1,103 @@
+package steer
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/internal/tenancy"
+)
+
+const strongestPreference = 100
+
+// Exclude keeps a pod with a blanket toleration on shared nodes.
+func Exclude(spec *corev1.PodSpec, twins []string) {
+	require(spec, exclusions(twins)...)
+}
+
+// Excluded reports whether Exclude would change nothing.
+func Excluded(spec *corev1.PodSpec, twins []string) bool {
+	changed := &corev1.PodSpec{Affinity: spec.Affinity.DeepCopy()}
+	Exclude(changed, twins)
+	return equality.Semantic.DeepEqual(spec.Affinity, changed.Affinity)
+}
+
+// Avoid is Exclude for a pod that must never be blocked: it only prefers shared nodes.
+func Avoid(spec *corev1.PodSpec, twins []string) {
+	term := corev1.PreferredSchedulingTerm{Weight: strongestPreference, Preference: corev1.NodeSelectorTerm{MatchExpressions: exclusions(twins)}}
+	preferred := &nodeAffinity(spec).PreferredDuringSchedulingIgnoredDuringExecution
+	if !slices.ContainsFunc(*preferred, func(have corev1.PreferredSchedulingTerm) bool { return equality.Semantic.DeepEqual(have, term) }) {
+		*preferred = append(*preferred, term)
+	}
+}
+
+// exclusions cover isolated nodes, spares, and a twin's node that is booting and has no id label yet.
+func exclusions(twins []string) []corev1.NodeSelectorRequirement {
+	rs := []corev1.NodeSelectorRequirement{
+		{Key: v1alpha1.TenancyLabel, Operator: corev1.NodeSelectorOpDoesNotExist},
+		{Key: v1alpha1.StateLabel, Operator: corev1.NodeSelectorOpDoesNotExist},
+	}
+	if len(twins) > 0 {
+		rs = append(rs, corev1.NodeSelectorRequirement{Key: tenancy.NodePoolLabel, Operator: corev1.NodeSelectorOpNotIn, Values: twins})
+	}
+	return rs
+}
+
+// widenPools makes whatever the pod says of a source pool hold for its twin too.
+func widenPools(spec *corev1.PodSpec, twins []string) {
+	if pool := spec.NodeSelector[tenancy.NodePoolLabel]; slices.Contains(twins, pool+v1alpha1.TwinSuffix) {
+		delete(spec.NodeSelector, tenancy.NodePoolLabel)
+		require(spec, corev1.NodeSelectorRequirement{Key: tenancy.NodePoolLabel, Operator: corev1.NodeSelectorOpIn, Values: []string{pool}})
+	}
+	for _, term := range tenancy.RequiredTerms(spec) {
+		for i := range term.MatchExpressions {
+			r := &term.MatchExpressions[i]
+			if r.Key != tenancy.NodePoolLabel {
+				continue
+			}
+			for _, pool := range r.Values {
+				if twin := pool + v1alpha1.TwinSuffix; slices.Contains(twins, twin) && !slices.Contains(r.Values, twin) {
+					r.Values = append(r.Values, twin)
+				}
+			}
+		}
+	}
+}
+
+// require adds requirements to every term, since a node needs to match only one.
+func require(spec *corev1.PodSpec, rs ...corev1.NodeSelectorRequirement) {
+	terms := tenancy.RequiredTerms(spec)
+	unconstrained := len(terms) == 0
+	if unconstrained {
+		terms = make([]corev1.NodeSelectorTerm, 1)
+	}
+	for i := range terms {
+		term := &terms[i]
+		// An empty term matches no node, and must go on doing so.
+		if !unconstrained && len(term.MatchExpressions)+len(term.MatchFields) == 0 {
+			continue
+		}
+		for _, r := range rs {
+			if !slices.ContainsFunc(term.MatchExpressions, func(have corev1.NodeSelectorRequirement) bool { return equality.Semantic.DeepEqual(have, r) }) {
+				term.MatchExpressions = append(term.MatchExpressions, *r.DeepCopy())
+			}
+		}
+	}
+	setRequiredTerms(spec, terms)
+}
+
+func setRequiredTerms(spec *corev1.PodSpec, terms []corev1.NodeSelectorTerm) {
+	nodeAffinity(spec).RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: terms}
+}
+
+func nodeAffinity(spec *corev1.PodSpec) *corev1.NodeAffinity {
+	if spec.Affinity == nil {
+		spec.Affinity = &corev1.Affinity{}
+	}
+	if spec.Affinity.NodeAffinity == nil {
+		spec.Affinity.NodeAffinity = &corev1.NodeAffinity{}
+	}
+	return spec.Affinity.NodeAffinity
+}

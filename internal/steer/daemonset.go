@@ -1,0 +1,100 @@
+package steer
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/internal/tenancy"
+)
+
+// ReviewDaemonSet says what is wrong with a DaemonSet's template, if anything. The DaemonSet controller reads only
+// the template, so no change to its pods can put them on the right nodes.
+func ReviewDaemonSet(rules *tenancy.Rules, ds *appsv1.DaemonSet, ns *corev1.Namespace) (*v1alpha1.DaemonSetReport, error) {
+	pod := &corev1.Pod{Spec: *ds.Spec.Template.Spec.DeepCopy()}
+	var message string
+	if rules.AgentNamespace(ns) {
+		message = mendAgent(rules, &pod.Spec)
+	} else {
+		message = mendOther(rules, pod, ns)
+	}
+	if message == "" {
+		return nil, nil
+	}
+	patch, err := templatePatch(&ds.Spec.Template.Spec, &pod.Spec)
+	return &v1alpha1.DaemonSetReport{Namespace: ds.Namespace, Name: ds.Name, Message: message, Patch: patch}, err
+}
+
+func mendAgent(rules *tenancy.Rules, spec *corev1.PodSpec) string {
+	// Only a toleration of every value matches one that no taint can have.
+	tolerated := func(key string) bool {
+		return tenancy.Tolerates(spec.Tolerations, tenancy.Pair{Key: key, Value: v1alpha1.AnyValue})
+	}
+	keys, prefixes := rules.Keys()
+	var missing, problems []string
+	for _, key := range keys {
+		if !tolerated(key) {
+			missing = append(missing, key)
+		}
+	}
+	guarded := len(rules.Twins()) > 0 || (rules.Standing != nil && rules.Standing.Spare > 0)
+	if guarded && !tenancy.Tolerates(spec.Tolerations, tenancy.Guard) {
+		missing = append(missing, v1alpha1.GuardTaint)
+	}
+	if len(missing) > 0 {
+		problems = append(problems, "this agent misses isolated nodes because it does not tolerate "+strings.Join(missing, ", "))
+	}
+	if len(prefixes) > 0 && !tolerated("") {
+		problems = append(problems, fmt.Sprintf("to run on nodes tainted under %s* it needs a toleration with operator Exists and no key, which Bulkhead never adds", strings.Join(prefixes, "*, ")))
+	}
+	for _, key := range missing {
+		spec.Tolerations = append(spec.Tolerations, corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
+	}
+	return strings.Join(problems, "; ")
+}
+
+func mendOther(rules *tenancy.Rules, template *corev1.Pod, ns *corev1.Namespace) string {
+	pod := template.DeepCopy()
+	// An id that an earlier patch wrote may be out of date.
+	id, selected := pod.Spec.NodeSelector[v1alpha1.TenancyLabel]
+	delete(pod.Spec.NodeSelector, v1alpha1.TenancyLabel)
+	pod.Spec.Tolerations = append(pod.Spec.Tolerations, rules.Imposed(pod, ns)...)
+	switch claim, err := rules.Claim(pod, ns); {
+	case err != nil:
+		return "its pods are refused: " + err.Error()
+	case !claim.Tenancy.Shared():
+		guarded := len(rules.Twins()) == 0 || tenancy.Tolerates(pod.Spec.Tolerations, tenancy.Guard)
+		if id == claim.Tenancy.ID() && guarded {
+			return ""
+		}
+		Confine(&pod.Spec, claim.Tenancy, rules.Twins())
+		template.Spec = pod.Spec
+		return "it is not an agent, so it runs only on nodes of its tenancy, and its template must select them"
+	case selected:
+		return "its pods are refused: it selects " + v1alpha1.TenancyLabel + " but claims no tenancy"
+	case claim.Blanket && !Excluded(&pod.Spec, rules.Twins()):
+		Exclude(&template.Spec, rules.Twins())
+		return "it is not an agent but tolerates isolated nodes, so its pods for them stay Pending"
+	}
+	return ""
+}
+
+func templatePatch(before, after *corev1.PodSpec) (string, error) {
+	var docs [2][]byte
+	for i, spec := range []*corev1.PodSpec{before, after} {
+		var err error
+		if docs[i], err = json.Marshal(appsv1.DaemonSet{Spec: appsv1.DaemonSetSpec{Template: corev1.PodTemplateSpec{Spec: *spec}}}); err != nil {
+			return "", err
+		}
+	}
+	patch, err := jsonpatch.CreateMergePatch(docs[0], docs[1])
+	if err != nil || string(patch) == "{}" {
+		return "", err
+	}
+	return string(patch), nil
+}
