@@ -94,8 +94,21 @@ func (p *Pool) Zones() []string {
 // Allows reports whether a label meets all the pool's requirements on its key.
 func (p *Pool) Allows(key, value string) bool {
 	return !slices.ContainsFunc(p.Spec.Template.Spec.Requirements, func(r corev1.NodeSelectorRequirement) bool {
-		return r.Key == key && !tenancy.Matches(r, map[string]string{key: value})
+		return r.Key == key && !meets(r, value)
 	})
+}
+
+// inclusive maps the operators that only Karpenter has to Kubernetes' strict ones.
+var inclusive = map[corev1.NodeSelectorOperator]corev1.NodeSelectorOperator{"Gte": corev1.NodeSelectorOpGt, "Lte": corev1.NodeSelectorOpLt}
+
+func meets(r corev1.NodeSelectorRequirement, value string) bool {
+	if strict, ok := inclusive[r.Operator]; ok {
+		if slices.Contains(r.Values, value) {
+			return true
+		}
+		r.Operator = strict
+	}
+	return tenancy.Matches(r, map[string]string{r.Key: value})
 }
 
 // RetiringSince returns when the pool was closed to new nodes, if it is closed.

@@ -63,13 +63,14 @@ func mendOther(rules *tenancy.Rules, template *corev1.Pod, ns *corev1.Namespace)
 	// An id that an earlier patch wrote may be out of date.
 	id, selected := pod.Spec.NodeSelector[v1alpha1.TenancyLabel]
 	delete(pod.Spec.NodeSelector, v1alpha1.TenancyLabel)
-	pod.Spec.Tolerations = append(pod.Spec.Tolerations, rules.Imposed(pod, ns)...)
+	missing := rules.Imposed(pod, ns)
+	pod.Spec.Tolerations = append(pod.Spec.Tolerations, missing...)
 	switch claim, err := rules.Claim(pod, ns); {
 	case err != nil:
 		return "its pods are refused: " + err.Error()
 	case !claim.Tenancy.Shared():
 		guarded := len(rules.Twins()) == 0 || tenancy.Tolerates(pod.Spec.Tolerations, tenancy.Guard)
-		if id == claim.Tenancy.ID() && guarded {
+		if id == claim.Tenancy.ID() && guarded && len(missing) == 0 {
 			return ""
 		}
 		Confine(&pod.Spec, claim.Tenancy, rules.Twins())

@@ -45,6 +45,10 @@ func (r *Rules) Claim(pod *corev1.Pod, ns *corev1.Namespace) (Claim, error) {
 	if err := Contradiction(&pod.Spec, t); err != nil {
 		return Claim{}, err
 	}
+	// Admission drops the terms that cannot hold, and the rest may agree on a value for one more key.
+	if narrowed, ok := withoutExcluded(pod, t); ok {
+		return r.Claim(narrowed, ns)
+	}
 	return Claim{Tenancy: t, Blanket: blanket && t.Shared()}, nil
 }
 

@@ -139,7 +139,10 @@ func (d *Draft) Release() *Draft {
 	}
 	t, _ := Parse(d.Record.Tenancy)
 	// An unauthentic record must not talk us into removing another writer's taints.
-	if id, ok := d.node.Labels[v1alpha1.TenancyLabel]; (ok && id != t.id) || state == v1alpha1.NodeAdopted {
+	// Where the id label is gone, the state label must show that we isolated the node.
+	id, ok := d.node.Labels[v1alpha1.TenancyLabel]
+	isolated := state == v1alpha1.NodeClaimed || state == v1alpha1.NodeProvisioned
+	if (ok && id != t.id) || (!ok && !isolated) || state == v1alpha1.NodeAdopted {
 		t = Tenancy{}
 	}
 	for _, p := range append(slices.Clip(t.pairs), Guard) {

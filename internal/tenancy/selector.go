@@ -64,6 +64,22 @@ func (t Tenancy) Excluded(term corev1.NodeSelectorTerm) (corev1.NodeSelectorRequ
 	return corev1.NodeSelectorRequirement{}, false
 }
 
+// withoutExcluded returns a copy of a tenant pod without the terms that its tenancy rules out, if it has any.
+func withoutExcluded(pod *corev1.Pod, t Tenancy) (*corev1.Pod, bool) {
+	excluded := func(term corev1.NodeSelectorTerm) bool {
+		_, found := t.Excluded(term)
+		return found
+	}
+	if t.Shared() || !slices.ContainsFunc(RequiredTerms(&pod.Spec), excluded) {
+		return nil, false
+	}
+	narrowed := *pod
+	narrowed.Spec.Affinity = pod.Spec.Affinity.DeepCopy()
+	required := narrowed.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	required.NodeSelectorTerms = slices.DeleteFunc(required.NodeSelectorTerms, excluded)
+	return &narrowed, true
+}
+
 // Matches reports whether a node with these labels meets the requirement. An invalid one matches nothing.
 func Matches(r corev1.NodeSelectorRequirement, labels map[string]string) bool {
 	node := &corev1.Node{}

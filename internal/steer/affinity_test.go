@@ -1,0 +1,46 @@
+package steer_test
+
+import (
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/internal/steer"
+)
+
+var noID, noState, noTwin = absent(idLabel), absent(v1alpha1.StateLabel), notIn(pool, twins...)
+
+func TestExclude(t *testing.T) {
+	for name, tc := range map[string]struct {
+		pod   *corev1.Pod
+		twins []string
+		want  *corev1.Pod
+	}{
+		"no affinity": {pod(), twins, pod(requires(noID, noState, noTwin))},
+		"no twins":    {pod(), nil, pod(requires(noID, noState))},
+		"a new twin":  {pod(requires(noID, noState)), twins, pod(requires(noID, noState, noTwin))},
+		"every term": {pod(requires(in(zone, "1")), pinned()), twins,
+			pod(requires(in(zone, "1"), noID, noState, noTwin), pinned(noID, noState, noTwin))},
+		"an empty term goes on matching nothing": {pod(requires(), requires(in(zone, "1"))), nil,
+			pod(requires(), requires(in(zone, "1"), noID, noState))},
+	} {
+		t.Run(name, func(t *testing.T) {
+			before := tc.pod.DeepCopy()
+			same(t, "excluded before", steer.Excluded(&tc.pod.Spec, tc.twins), false)
+			same(t, "pod after asking", tc.pod, before)
+			steer.Exclude(&tc.pod.Spec, tc.twins)
+			same(t, "pod", tc.pod, tc.want)
+			same(t, "excluded after", steer.Excluded(&tc.pod.Spec, tc.twins), true)
+		})
+	}
+}
+
+func TestAvoidOnlyPrefers(t *testing.T) {
+	got, want := pod(requires(in(zone, "1"))), pod(requires(in(zone, "1")))
+	want.Spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution = []corev1.PreferredSchedulingTerm{
+		{Weight: 100, Preference: corev1.NodeSelectorTerm{MatchExpressions: []requirement{noID, noState, noTwin}}},
+	}
+	steer.Avoid(&got.Spec, twins)
+	same(t, "pod", got, want)
+}
