@@ -1,0 +1,30 @@
+version: "2"
+run:
+  timeout: 30m
+  build-tags: [soak]
+linters:
+  default: standard
+  enable: [bodyclose, copyloopvar, depguard, errorlint, gocritic, misspell, nilnesserr, revive, unconvert, unparam, usetesting]
+  settings:
+    depguard:
+      # Imports run one way: cmd, then plugins | daemon | controller | cli, then internal, then api.
+      rules:
+        api:
+          files: ["**/api/v1alpha1/**"]
+          deny: [{pkg: bulkhead.dev/bulkhead}]
+        internal:
+          files: ["${config-path}/internal/**"]
+          deny: &middle
+          - {pkg: bulkhead.dev/bulkhead/plugins}
+          - {pkg: bulkhead.dev/bulkhead/daemon}
+          - {pkg: bulkhead.dev/bulkhead/controller}
+          - {pkg: bulkhead.dev/bulkhead/cli}
+        plugins: {files: ["${config-path}/plugins/**"], list-mode: lax, allow: [bulkhead.dev/bulkhead/plugins/], deny: *middle}
+        daemon: {files: ["${config-path}/daemon/**"], list-mode: lax, allow: [bulkhead.dev/bulkhead/daemon/], deny: *middle}
+        controller: {files: ["${config-path}/controller/**"], list-mode: lax, allow: [bulkhead.dev/bulkhead/controller/], deny: *middle}
+        cli: {files: ["${config-path}/cli/**"], list-mode: lax, allow: [bulkhead.dev/bulkhead/cli/], deny: *middle}
+formatters:
+  enable: [gofmt]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,107 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	configv1 "k8s.io/kube-scheduler/config/v1"
+	"sigs.k8s.io/yaml"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/manifests"
+)
+
+func (c *Cluster) installBulkhead(ctx context.Context) error {
+	files := []string{"crds/*.yaml", "rbac.yaml", "admission.yaml"}
+	if c.InPlace {
+		files = append(files, "scheduler/in-place-rbac.yaml")
+	}
+	objects, err := Shipped(files...)
+	if err != nil {
+		return err
+	}
+	return c.create(ctx, append(objects, &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.Namespace, Name: "bulkhead-webhook"},
+		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "localhost"},
+	})...)
+}
+
+func (c *Cluster) startBulkhead(ctx context.Context) error {
+	config, err := c.SchedulerConfig(ctx)
+	if err != nil {
+		return err
+	}
+	file, err := c.WriteSchedulerConfig(Scheduler, config)
+	if err != nil {
+		return err
+	}
+	return errors.Join(c.RunScheduler(Scheduler, Scheduler, "--config="+file), c.startControllers(ctx))
+}
+
+// SchedulerConfig returns the shipped configuration, pointed at this cluster.
+func (c *Cluster) SchedulerConfig(ctx context.Context) (*configv1.KubeSchedulerConfiguration, error) {
+	file := "scheduler/beside.yaml"
+	kubeconfig, err := c.AccountKubeconfig(ctx, Scheduler, nil)
+	if c.InPlace {
+		file = "scheduler/in-place.yaml"
+		kubeconfig, err = c.stockKubeconfig()
+	}
+	text, readErr := manifests.Files.ReadFile(file)
+	config := &configv1.KubeSchedulerConfiguration{}
+	if err := errors.Join(err, readErr, yaml.UnmarshalStrict(text, config)); err != nil {
+		return nil, err
+	}
+	config.ClientConnection.Kubeconfig = kubeconfig
+	if c.Settle != 0 {
+		for i := range config.Profiles {
+			config.Profiles[i].PluginConfig = []configv1.PluginConfig{{Name: "Bulkhead", Args: runtime.RawExtension{Raw: fmt.Appendf(nil, `{"settle":%q}`, c.Settle)}}}
+		}
+	}
+	return config, nil
+}
+
+// WriteSchedulerConfig returns the file for a scheduler's --config.
+func (c *Cluster) WriteSchedulerConfig(name string, config *configv1.KubeSchedulerConfiguration) (string, error) {
+	text, err := yaml.Marshal(config)
+	return c.path(name + ".yaml"), errors.Join(err, os.WriteFile(c.path(name+".yaml"), text, 0o600))
+}
+
+func (c *Cluster) startControllers(ctx context.Context) error {
+	kubeconfig, err := c.AccountKubeconfig(ctx, "bulkhead-controller", nil)
+	if err != nil {
+		return err
+	}
+	replicas := max(c.Replicas, 1)
+	ports, err := FreePorts(1 + 3*replicas)
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", ports[0].Address())
+	if err != nil {
+		return err
+	}
+	c.service = &service{listener: listener, replicas: ports[1 : 1+replicas]}
+	go c.service.serve()
+
+	for i, webhook := range c.service.replicas {
+		metrics, probes := ports[1+replicas+i].Address(), ports[1+2*replicas+i].Address()
+		err := c.Run(&Process{
+			Name: Controller(i), Program: "bulkhead-controller", Env: c.ControllerEnv,
+			ReadyURL: "http://" + probes + "/readyz", MetricsURL: "http://" + metrics + "/metrics",
+			Args: append([]string{
+				"--kubeconfig=" + kubeconfig, "--cert-dir=" + c.path(Controller(i)), "--webhook-service-port=" + ports[0].String(),
+				"--webhook-bind-address=" + webhook.Address(), "--metrics-bind-address=" + metrics, "--health-probe-bind-address=" + probes,
+			}, c.ControllerArgs...),
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

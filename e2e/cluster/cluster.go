@@ -1,0 +1,131 @@
+// Package cluster runs a real Kubernetes control plane, Karpenter and Bulkhead as processes on loopback.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// The names of a cluster's processes. Controller gives the others.
+const (
+	APIServer      = "kube-apiserver"
+	StockScheduler = "kube-scheduler"
+	Scheduler      = "bulkhead-scheduler"
+	Karpenter      = "karpenter"
+)
+
+// Controller names a replica of bulkhead-controller, from 0.
+func Controller(replica int) string { return fmt.Sprintf("bulkhead-controller-%d", replica) }
+
+// Options say what to run.
+type Options struct {
+	// Bin holds the programs, and Dir takes the state and the logs.
+	Bin, Dir string
+	// Karpenter installs and runs Karpenter's KWOK provider, with KarpenterArgs.
+	Karpenter     bool
+	KarpenterArgs []string
+	// InPlace runs bulkhead-scheduler with two profiles, and no stock scheduler.
+	InPlace bool
+	// Settle overrides the shipped argument of the plugin, unless it is zero.
+	Settle time.Duration
+	// Replicas of the controller run with ControllerArgs. Zero means one.
+	Replicas       int
+	ControllerArgs []string
+	// ControllerEnv is added to the caller's environment.
+	ControllerEnv []string
+	// ManagerArgs go to kube-controller-manager.
+	ManagerArgs []string
+}
+
+// Cluster is a running cluster.
+type Cluster struct {
+	Options
+	// Config, Client and the file Kubeconfig are an administrator's.
+	Config     *rest.Config
+	Client     client.WithWatch
+	Kubeconfig string
+
+	credentials credentials
+	processes   []*Process
+	service     *service
+}
+
+// Start returns once everything is ready. If it fails, it leaves nothing running.
+func Start(ctx context.Context, o Options) (_ *Cluster, err error) {
+	c := &Cluster{Options: o}
+	var binErr, dirErr error
+	c.Bin, binErr = filepath.Abs(o.Bin)
+	c.Dir, dirErr = filepath.Abs(o.Dir)
+	if err := errors.Join(binErr, dirErr, os.MkdirAll(o.Dir, 0o700)); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			c.Stop()
+		}
+	}()
+	// The garbage collector learns of new kinds only twice a minute, so they come before it starts.
+	steps := []func(context.Context) error{c.startAPIServer, c.installBulkhead}
+	if o.Karpenter {
+		steps = append(steps, c.StartKarpenter)
+	}
+	for _, step := range append(steps, c.startControlPlane, c.startBulkhead, c.awaitAll) {
+		if err := step(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+// Stop ends every process. The state is not meant to be used again, so none gets time to save any.
+func (c *Cluster) Stop() {
+	for _, p := range slices.Backward(c.processes) {
+		p.Kill()
+	}
+	if c.service != nil {
+		c.service.close()
+	}
+}
+
+// Process returns the process of that name, or nil.
+func (c *Cluster) Process(name string) *Process {
+	if i := slices.IndexFunc(c.processes, func(p *Process) bool { return p.Name == name }); i >= 0 {
+		return c.processes[i]
+	}
+	return nil
+}
+
+// Crashes reports the processes that ended without being told to.
+func (c *Cluster) Crashes() error {
+	var errs []error
+	for _, p := range c.processes {
+		errs = append(errs, p.crash())
+	}
+	return errors.Join(errs...)
+}
+
+// Run starts a program of Bin, which then ends with the cluster.
+func (c *Cluster) Run(p *Process) error {
+	p.Program, p.Log = filepath.Join(c.Bin, p.Program), c.path(p.Name+".log")
+	c.processes = append(c.processes, p)
+	return p.Start()
+}
+
+func (c *Cluster) awaitAll(ctx context.Context) error {
+	for _, p := range c.processes {
+		if err := p.AwaitReady(ctx); err != nil {
+			return err
+		}
+	}
+	return c.AwaitNamespace(ctx, "default")
+}
+
+func (c *Cluster) path(name string) string { return filepath.Join(c.Dir, name) }

@@ -1,0 +1,46 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	kwokapis "sigs.k8s.io/karpenter/kwok/apis"
+	kwokv1alpha1 "sigs.k8s.io/karpenter/kwok/apis/v1alpha1"
+	karpenterapis "sigs.k8s.io/karpenter/pkg/apis"
+	karpenterv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+)
+
+func addKarpenterKinds(kinds *runtime.Scheme) {
+	core, provider := schema.GroupVersion{Group: karpenterapis.Group, Version: "v1"}, schema.GroupVersion{Group: kwokapis.Group, Version: "v1alpha1"}
+	kinds.AddKnownTypes(core, &karpenterv1.NodePool{}, &karpenterv1.NodePoolList{}, &karpenterv1.NodeClaim{}, &karpenterv1.NodeClaimList{})
+	kinds.AddKnownTypes(provider, &kwokv1alpha1.KWOKNodeClass{}, &kwokv1alpha1.KWOKNodeClassList{})
+	metav1.AddToGroupVersion(kinds, core)
+	metav1.AddToGroupVersion(kinds, provider)
+}
+
+// StartKarpenter installs Karpenter's CRDs and the node class default, and starts its KWOK provider.
+func (c *Cluster) StartKarpenter(ctx context.Context) error {
+	var objects []client.Object
+	for _, crd := range slices.Concat(karpenterapis.CRDs, kwokapis.CRDs) {
+		objects = append(objects, crd.DeepCopy())
+	}
+	if err := c.create(ctx, append(objects, &kwokv1alpha1.KWOKNodeClass{ObjectMeta: metav1.ObjectMeta{Name: "default"}})...); err != nil {
+		return err
+	}
+	ports, err := FreePorts(2)
+	if err != nil {
+		return err
+	}
+	return c.Run(&Process{
+		Name: Karpenter, Program: Karpenter, Args: c.KarpenterArgs,
+		ReadyURL: "http://" + ports[0].Address() + "/readyz", MetricsURL: "http://" + ports[1].Address() + "/metrics",
+		Env: []string{
+			"KUBECONFIG=" + c.Kubeconfig, "SYSTEM_NAMESPACE=kube-system", "DISABLE_LEADER_ELECTION=true",
+			"HEALTH_PROBE_PORT=" + ports[0].String(), "METRICS_PORT=" + ports[1].String(),
+		},
+	})
+}

@@ -1,0 +1,40 @@
+// Command local-cluster starts and stops the local cluster, and runs the demo on one.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/go-logr/logr"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"bulkhead.dev/bulkhead/e2e/cluster"
+)
+
+const stateDir = ".cluster"
+
+func main() {
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "local-cluster:", err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	log.SetLogger(logr.Discard())
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	defer stop()
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	commands := map[string]func(context.Context, cluster.Options) error{"up": up, "serve": serve, "down": down, "demo": demo}
+	if len(os.Args) != 2 || commands[os.Args[1]] == nil {
+		return fmt.Errorf("usage: %s up|down|demo", filepath.Base(self))
+	}
+	return commands[os.Args[1]](ctx, cluster.Options{Bin: filepath.Dir(self), Dir: stateDir, Karpenter: true, Replicas: 2})
+}

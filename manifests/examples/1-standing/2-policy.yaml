@@ -1,0 +1,11 @@
+apiVersion: bulkhead.dev/v1alpha1
+kind: IsolationPolicy
+metadata: {name: default}
+spec:
+  taints:
+  - key: company.com/team
+  - key: company.com/environment
+    values: [staging]
+  standing:
+    nodeSelector: {matchLabels: {pool: shared}}
+    releaseAfter: 5m

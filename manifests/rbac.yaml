@@ -1,0 +1,95 @@
+apiVersion: v1
+kind: Namespace
+metadata: {name: bulkhead-system}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: bulkhead-scheduler, namespace: bulkhead-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: bulkhead-scheduler}
+rules:
+- {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
+- {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+- {apiGroups: [bulkhead.dev], resources: [isolationpolicies], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: bulkhead-scheduler}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: bulkhead-scheduler}
+subjects: [{kind: ServiceAccount, name: bulkhead-scheduler, namespace: bulkhead-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: bulkhead-scheduler-stock}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:kube-scheduler"}
+subjects: [{kind: ServiceAccount, name: bulkhead-scheduler, namespace: bulkhead-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: bulkhead-scheduler-volumes}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:volume-scheduler"}
+subjects: [{kind: ServiceAccount, name: bulkhead-scheduler, namespace: bulkhead-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: bulkhead-scheduler, namespace: bulkhead-system}
+rules:
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [bulkhead-scheduler], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: bulkhead-scheduler, namespace: bulkhead-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: bulkhead-scheduler}
+subjects: [{kind: ServiceAccount, name: bulkhead-scheduler, namespace: bulkhead-system}]
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: bulkhead-controller, namespace: bulkhead-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: bulkhead-controller}
+rules:
+- {apiGroups: [""], resources: [pods, namespaces], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+# patch serves only agents.patchDaemonSets.
+- {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch, patch]}
+- {apiGroups: [bulkhead.dev], resources: [isolationpolicies], verbs: [get, list, watch]}
+- {apiGroups: [bulkhead.dev], resources: [isolationpolicies/status], verbs: [patch]}
+- {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, watch, create, update, delete]}
+- {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list]}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [zz-bulkhead]
+  verbs: [list, watch, update]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations]
+  resourceNames: [bulkhead]
+  verbs: [list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: bulkhead-controller}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: bulkhead-controller}
+subjects: [{kind: ServiceAccount, name: bulkhead-controller, namespace: bulkhead-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: bulkhead-controller, namespace: bulkhead-system}
+rules:
+- {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [bulkhead-webhook-certs], verbs: [update]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [bulkhead-controller], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: bulkhead-controller, namespace: bulkhead-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: bulkhead-controller}
+subjects: [{kind: ServiceAccount, name: bulkhead-controller, namespace: bulkhead-system}]
