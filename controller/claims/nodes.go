@@ -151,7 +151,8 @@ func (s *situation) recorded() tenancy.Tenancy {
 
 func (s *situation) next() step {
 	node, state := s.node.Object, s.node.State
-	if state == "" && s.node.ID != "" && s.node.ID == s.recorded().ID() {
+	// Only the id label, which a kubelet cannot set, vouches for the record.
+	if id := node.Labels[v1alpha1.TenancyLabel]; state == "" && id != "" && id == s.recorded().ID() {
 		state = tenancy.Edit(node).Record.State
 	}
 	switch {

@@ -57,8 +57,8 @@ func (r *Reconciler) write(ctx context.Context, node *corev1.Node, draft *tenanc
 		return err
 	}
 	writes.WithLabelValues(act.label).Inc()
-	log.FromContext(ctx).Info("Wrote to a node", "node", node.Name, "action", act.label)
 	if act.reason != "" {
+		log.FromContext(ctx).Info(act.message, "node", node.Name)
 		r.Events.Eventf(written, nil, corev1.EventTypeNormal, act.reason, "Isolating", "%s", act.message)
 	}
 	return nil

@@ -19,7 +19,7 @@ import (
 const (
 	startTimeout = 3 * time.Minute
 	pollInterval = 50 * time.Millisecond
-	logTail      = 15
+	logTail      = 8
 )
 
 // Process is one program of the cluster. It can be stopped and started again.

@@ -2,6 +2,7 @@ package steer
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -22,6 +23,31 @@ func Excluded(spec *corev1.PodSpec, twins []string) bool {
 	changed := &corev1.PodSpec{Affinity: spec.Affinity.DeepCopy()}
 	Exclude(changed, twins)
 	return equality.Semantic.DeepEqual(spec.Affinity, changed.Affinity)
+}
+
+// readmit takes back what Exclude added.
+func readmit(spec *corev1.PodSpec) {
+	terms := tenancy.RequiredTerms(spec)
+	for i := range terms {
+		term := &terms[i]
+		// No one else has a reason to mention the state label.
+		if !slices.ContainsFunc(term.MatchExpressions, func(r corev1.NodeSelectorRequirement) bool { return absent(r, v1alpha1.StateLabel) }) {
+			continue
+		}
+		term.MatchExpressions = slices.DeleteFunc(term.MatchExpressions, func(r corev1.NodeSelectorRequirement) bool {
+			twins := r.Key == tenancy.NodePoolLabel && r.Operator == corev1.NodeSelectorOpNotIn &&
+				!slices.ContainsFunc(r.Values, func(pool string) bool { return !strings.HasSuffix(pool, v1alpha1.TwinSuffix) })
+			return twins || absent(r, v1alpha1.StateLabel) || absent(r, v1alpha1.TenancyLabel)
+		})
+		if len(term.MatchExpressions)+len(term.MatchFields) == 0 {
+			spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = nil
+			return
+		}
+	}
+}
+
+func absent(r corev1.NodeSelectorRequirement, key string) bool {
+	return r.Key == key && r.Operator == corev1.NodeSelectorOpDoesNotExist
 }
 
 // Avoid is Exclude for a pod that must never be blocked: it only prefers shared nodes.

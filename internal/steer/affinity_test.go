@@ -7,6 +7,7 @@ import (
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
 	"bulkhead.dev/bulkhead/internal/steer"
+	"bulkhead.dev/bulkhead/internal/tenancy"
 )
 
 var noID, noState, noTwin = absent(idLabel), absent(v1alpha1.StateLabel), notIn(pool, twins...)
@@ -43,4 +44,17 @@ func TestAvoidOnlyPrefers(t *testing.T) {
 	}
 	steer.Avoid(&got.Spec, twins)
 	same(t, "pod", got, want)
+}
+
+func TestReopenTakesBackAnExclusion(t *testing.T) {
+	for name, original := range map[string]*corev1.Pod{
+		"no affinity":            pod(),
+		"two terms":              pod(requires(in(zone, "1")), pinned()),
+		"its own pool exclusion": pod(requires(notIn(pool, "spot"))),
+	} {
+		reopened := original.DeepCopy()
+		steer.Exclude(&reopened.Spec, twins)
+		steer.Reopen(reopened)
+		same(t, name, tenancy.RequiredTerms(&reopened.Spec), tenancy.RequiredTerms(&original.Spec))
+	}
 }

@@ -63,6 +63,7 @@ func mendOther(rules *tenancy.Rules, template *corev1.Pod, ns *corev1.Namespace)
 	// An id that an earlier patch wrote may be out of date.
 	id, selected := pod.Spec.NodeSelector[v1alpha1.TenancyLabel]
 	delete(pod.Spec.NodeSelector, v1alpha1.TenancyLabel)
+	readmit(&pod.Spec)
 	missing := rules.Imposed(pod, ns)
 	pod.Spec.Tolerations = append(pod.Spec.Tolerations, missing...)
 	switch claim, err := rules.Claim(pod, ns); {
@@ -78,7 +79,7 @@ func mendOther(rules *tenancy.Rules, template *corev1.Pod, ns *corev1.Namespace)
 		return "it is not an agent, so it runs only on nodes of its tenancy, and its template must select them"
 	case selected:
 		return "its pods are refused: it selects " + v1alpha1.TenancyLabel + " but claims no tenancy"
-	case claim.Blanket && !Excluded(&pod.Spec, rules.Twins()):
+	case claim.Blanket && !Excluded(&template.Spec, rules.Twins()):
 		Exclude(&template.Spec, rules.Twins())
 		return "it is not an agent but tolerates isolated nodes, so its pods for them stay Pending"
 	}

@@ -15,7 +15,7 @@ import (
 // GuardToleration opens a twin's node to a pod that also selects its id.
 var GuardToleration = corev1.Toleration{Key: v1alpha1.GuardTaint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}
 
-// Reopen takes back what Stamp recorded, so that the claim can be read afresh: another webhook may have added a
+// Reopen takes back what Stamp or Exclude added, so that the claim can be read afresh: another webhook may have added a
 // toleration, or the pod may be a copy of one that was admitted under an earlier policy.
 func Reopen(pod *corev1.Pod) {
 	if t, ok := tenancy.Stamped(pod); ok {
@@ -23,6 +23,7 @@ func Reopen(pod *corev1.Pod) {
 		delete(pod.Spec.NodeSelector, v1alpha1.TenancyLabel)
 	}
 	delete(pod.Annotations, v1alpha1.TenancyAnnotation)
+	readmit(&pod.Spec)
 }
 
 // Stamp records the tenancy on a pod, and confines the pod to its nodes.

@@ -30,7 +30,7 @@ func (r *Rules) Claim(pod *corev1.Pod, ns *corev1.Namespace) (Claim, error) {
 	if err != nil {
 		return Claim{}, err
 	}
-	if excepted {
+	if excepted && !r.imposes(ns) {
 		// The whole pod is left alone, so its other tolerations claim nothing.
 		blanket = blanket || len(pairs) > 0
 		pairs = nil
@@ -70,6 +70,14 @@ func (r *Rules) Imposed(pod *corev1.Pod, ns *corev1.Namespace) []corev1.Tolerati
 		}
 	}
 	return missing
+}
+
+// imposes reports whether the namespace's pods have a tenancy whatever they ask for.
+func (r *Rules) imposes(ns *corev1.Namespace) bool {
+	return slices.ContainsFunc(r.injected, func(injected *rule) bool {
+		_, ok := injected.imposed(ns)
+		return ok
+	})
 }
 
 // tolerated returns the pairs that the pod names on declared keys, and whether it also has a blanket toleration.

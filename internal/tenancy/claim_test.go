@@ -68,7 +68,6 @@ func TestClaim(t *testing.T) {
 		"excepted value":             {pod(tolerates(team, "legacy")), shared},
 		"excepted value by selector": {pod(toleratesAny(team), selects(team, "legacy")), shared},
 		"excepted value, any effect": {pod(toleratesWith(team, "legacy", "NoExecute")), shared},
-		"excepted value and a claim": {pod(tolerates(team, "legacy"), tolerates(env, "staging")), blanket},
 	} {
 		t.Run(name, func(t *testing.T) {
 			before := tc.pod.DeepCopy()
@@ -78,6 +77,13 @@ func TestClaim(t *testing.T) {
 			same(t, "pod", tc.pod, before)
 		})
 	}
+}
+
+func TestExceptedValueLeavesTheWholePodAloneUnlessATenancyIsImposed(t *testing.T) {
+	free := pod(tolerates(team, "legacy"), tolerates(env, "staging"))
+	same(t, "claim", must(company.Claim(free, apps)), tenancy.Claim{Blanket: true})
+	bound := pod(tolerates(team, "legacy"), tolerates(owner, "ann"))
+	same(t, "imposed claim", must(company.Claim(bound, namespace("ann", "owner", "ann"))), tenancy.Claim{Tenancy: of(owner, "ann")})
 }
 
 func TestClaimTakesAsManyPairsAsAllowed(t *testing.T) {

@@ -127,6 +127,9 @@ func (o oracle) judge(asked map[string]string, namespaceOwner string) (claimed m
 			continue
 		}
 		if slices.Contains(rule.ExceptValues, value) {
+			if namespaceOwner != "" && slices.ContainsFunc(slices.Collect(maps.Values(o)), func(r v1alpha1.TaintRule) bool { return r.NamespaceLabel != "" }) {
+				continue
+			}
 			return map[string]string{}, true
 		}
 		if (rule.Values != nil && !slices.Contains(rule.Values, value)) || (rule.NamespaceLabel != "" && value != namespaceOwner) {

@@ -1,0 +1,175 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	registration "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/e2e/cluster"
+	"bulkhead.dev/bulkhead/e2e/history"
+)
+
+func (w *world) webhooks() *registration.MutatingWebhookConfiguration {
+	return fresh(w, &registration.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.MutatingWebhooks}})
+}
+
+func (w *world) withdrawPolicy() {
+	w.Helper()
+	w.delete(policy())
+	w.eventually("the webhooks are gone", func() error { return equal("webhooks", len(w.webhooks().Webhooks), 0) })
+}
+
+func excepting(values ...string) func(*spec) {
+	return func(s *spec) { s.Taints[0].ExceptValues = values }
+}
+
+func TestALiveClusterLosesNoPod(t *testing.T) {
+	w := start(t, cluster.Options{})
+	const legacy = team + "=legacy"
+	w.join(node("static", tainted(teamA), labelled(teamA)), node("empty-valued", tainted(team+"="), labelled(teamB)),
+		node("legacy", tainted(legacy), labelled(legacy)), node("common"))
+	byLabel := func(name string, options ...podOption) *corev1.Pod {
+		return pod(name, shared, append(options, toleratingAny(team), selecting(teamB))...)
+	}
+	old := []*corev1.Pod{
+		pod("a", teamA, unjudged, selecting(teamA)), byLabel("b", unjudged), pod("legacy", legacy, unjudged, selecting(legacy)), pod("shared", shared, unjudged),
+		// Static taints let these three be where the rule would not.
+		pod("astray", teamA, unjudged, on("common")), pod("blanket", shared, unjudged, toleratingAny(""), on("static")),
+		pod("superset", teamA+","+environment+"=staging", unjudged, selecting(teamA)),
+	}
+	w.run(old...)
+	untouched := w.node("legacy")
+	nothingLost := func(w *world) {
+		w.holds(3*time.Second, "no pod or taint is lost", func() error {
+			n := w.node("legacy")
+			return errors.Join(w.intact(old...), equal("tainted nodes", hasTaint(w.node("static"), team) && hasTaint(w.node("empty-valued"), team), true),
+				equal("the excepted node", cmp.Diff(untouched.Spec, n.Spec)+cmp.Diff(untouched.Labels, n.Labels), ""))
+		})
+	}
+
+	w.step("created", func(w *world) {
+		w.apply(policy(excepting("legacy"), releaseAfter("1s")))
+		w.event(node("static"), "Adopted")
+		w.event(node("empty-valued"), "Adopted")
+		added := []*corev1.Pod{pod("new-a", teamA, selecting(teamA)), byLabel("new-b", meant(teamB)), pod("new-legacy", legacy, unjudged, selecting(legacy))}
+		w.run(added...)
+		old = append(old, added...)
+		w.must(equal("nodes", added[0].Spec.NodeName+" "+added[1].Spec.NodeName+" "+added[2].Spec.NodeName, "static empty-valued legacy"),
+			equal("the excepted pod", fmt.Sprint(added[2].Spec.SchedulerName, added[2].Spec.NodeSelector, added[2].Annotations), "default-schedulermap["+team+":legacy] map[]"))
+		w.eventually("misfits are reported", func() error { return equal("misfits", w.status().MisfitPods, 3) })
+		w.join(node("vacant"))
+		claimed := pod("c", team+"=c")
+		w.run(claimed)
+		old = append(old, claimed)
+		nothingLost(w)
+	})
+	for name, p := range map[string]*v1alpha1.IsolationPolicy{
+		"values narrowed": policy(excepting("legacy"), func(s *spec) { s.Taints[0].Values = []string{"z"} }),
+		"a key removed":   policy(func(s *spec) { s.Taints = s.Taints[1:] }),
+		"all excepted":    policy(excepting("legacy", "a", "b", "c"), noStanding),
+		"set to Audit":    policy(excepting("legacy"), audit),
+	} {
+		w.step(name, func(w *world) {
+			w.apply(p)
+			nothingLost(w)
+		})
+	}
+	w.step("deleted", func(w *world) {
+		w.withdrawPolicy()
+		nothingLost(w)
+		w.must(isolated(w.node("vacant"), team+"=c"))
+		w.delete(old[len(old)-1])
+		w.released(node("vacant"))
+	})
+}
+
+func TestAuditOnlyReports(t *testing.T) {
+	w := start(t, cluster.Options{})
+	w.namespace("b", set(teamB))
+	w.join(node("static", tainted(environment+"=staging")), node("common"), node("vacant", labelled("rack=2")))
+	agent := daemonSet(pod("agent", shared, in("kube-system")))
+	w.create(agent)
+	w.running("agent", 2)
+	before := w.nodes()
+	w.apply(policy(audit, byNamespaceLabel, func(s *spec) { s.Standing.Spare, s.Agents.PatchDaemonSets = 1, true }))
+
+	for report, p := range map[string]*corev1.Pod{
+		"would isolate this pod on nodes of the tenancy {" + product + "=6}": pod("claim", product+"=6", ours),
+		"tenancy {" + teamB + "}":  pod("injected", shared, in("b")),
+		"would refuse this":        pod("refused", environment+"=unlisted"),
+		"keep this pod on shared":  pod("blanket", shared, toleratingAny("")),
+		"may not run on node stat": pod("named", shared, on("static")),
+	} {
+		unjudged(p)
+		if p.Spec.NodeName == "" {
+			selecting(corev1.LabelHostname + "=common")(p)
+		}
+		w.eventually("the warning is given", func() error {
+			warnings, err := w.admit(p.DeepCopy())
+			return errors.Join(err, contains(warnings, report))
+		})
+		sent := p.DeepCopy()
+		w.run(p)
+		w.must(equal(p.Name, cmp.Diff(sent.Spec.NodeSelector, p.Spec.NodeSelector)+cmp.Diff(sent.Spec.Affinity, p.Spec.Affinity)+p.Annotations[v1alpha1.TenancyAnnotation], ""),
+			equal("tolerations, beside Kubernetes' own", count(p.Spec.Tolerations, func(t corev1.Toleration) bool { return t.TolerationSeconds == nil }), len(sent.Spec.Tolerations)))
+	}
+	w.event(pod("claim", shared), "WouldIsolate", product+"=6")
+	w.event(pod("refused", shared), "WouldRefuse", "does not list that value")
+	w.eventually("status has the findings", func() error {
+		return errors.Join(contains(fmt.Sprint(w.status().Misfits), "claim", "refused", "named"), contains(fmt.Sprint(w.status().DaemonSets), "agent"))
+	})
+	w.holds(2*time.Second, "nothing is changed", func() error {
+		errs := []error{equal("the DaemonSet's generation", fresh(w, agent).Generation, 1), equal("pods", len(w.pods()), 7)}
+		for i, n := range w.nodes() {
+			_, recorded := n.Annotations[v1alpha1.RecordAnnotation]
+			errs = append(errs, equal(n.Name+" is the same", !recorded && maps.Equal(n.Labels, before[i].Labels) && cmp.Equal(n.Spec.Taints, before[i].Spec.Taints), true))
+		}
+		return errors.Join(errs...)
+	})
+}
+
+func TestDaemonSetsOnStandingNodes(t *testing.T) {
+	w := start(t, cluster.Options{})
+	exactKeys := func(s *spec) { s.Taints = s.Taints[:2] }
+	w.apply(policy(exactKeys))
+	w.join(nodes(2, "node")...)
+	w.create(daemonSet(pod("agent", shared, in("kube-system"))), daemonSet(pod("other", shared)), daemonSet(pod("spy", shared, toleratingAny(""))))
+	for _, name := range []string{"agent", "other", "spy"} {
+		w.running(name, 2)
+	}
+
+	// Their pods leave a node vacant, and only the agent's may stay on it.
+	private := w.run(pod("tenant", teamA))
+	w.must(equal("id", private.Labels[v1alpha1.TenancyLabel], history.ID(teamA)))
+	w.eventually("the others have left", func() error {
+		there := w.pods(client.MatchingFields{"spec.nodeName": private.Name})
+		return equal("pods", len(there), 2)
+	})
+	w.running("agent", 2)
+	w.policyIs(v1alpha1.ConditionDaemonSetsReady, "ChangeNeeded")
+	w.eventually("status names two", func() error { return equal("reports", len(w.status().DaemonSets), 2) })
+
+	byHand := w.status().DaemonSets[0]
+	_, err := w.kubectl("", "patch", "daemonset", "-n", byHand.Namespace, byHand.Name, "--type=merge", "--patch", byHand.Patch)
+	w.must(err, equal("the first report", byHand.Name, "spy"))
+	w.running("spy", 1)
+
+	w.apply(policy(exactKeys, func(s *spec) { s.Agents.PatchDaemonSets = true }))
+	w.policyIs(v1alpha1.ConditionDaemonSetsReady, v1alpha1.ReasonReady)
+	w.eventually("the agent has rolled out everywhere", func() error {
+		ds := fresh(w, daemonSet(pod("agent", shared, in("kube-system"))))
+		return equal("generation and updated pods", fmt.Sprint(ds.Status.ObservedGeneration, ds.Status.UpdatedNumberScheduled), "2 2")
+	})
+
+	w.apply(policy(func(s *spec) { s.Agents.PatchDaemonSets = true }))
+	w.eventually("a prefix is only reported", func() error { return contains(fmt.Sprint(w.status().DaemonSets), "no key, which Bulkhead never adds") })
+}

@@ -1,0 +1,203 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/e2e/cluster"
+	"bulkhead.dev/bulkhead/e2e/history"
+)
+
+func TestClaimsOverTheirLife(t *testing.T) {
+	w := start(t, cluster.Options{ControllerArgs: append([]string{"--orphan-after=3s"}, pluginAlone...)})
+
+	w.scene("release removes only what we wrote", func(w *world) {
+		w.apply(policy(releaseAfter("1s")))
+		w.join(node("node", labelled(teamA), func(n *corev1.Node) {
+			n.Spec.Taints = []corev1.Taint{{Key: "example.com/before", Effect: corev1.TaintEffectPreferNoSchedule}}
+		}))
+		tenant := pod("tenant", superset, ours)
+		n := w.run(tenant)
+		edit(w, n, func(n *corev1.Node) {
+			build(n, []func(*corev1.Node){labelled("added=later"), tainted("example.com/later=x")})
+		})
+		w.delete(tenant)
+		w.event(n, "Released")
+		n = w.node(n.Name)
+		w.must(equal("labels", fmt.Sprint(n.Labels), "map[added:later company.com/team:a kubernetes.io/hostname:node pool:shared]"),
+			equal("taints", fmt.Sprint(len(n.Spec.Taints), hasTaint(n, "example.com/before"), hasTaint(n, "example.com/later")), "2 true true"),
+			equal("the record", n.Annotations[v1alpha1.RecordAnnotation], ""))
+	})
+
+	w.scene("Never keeps an idle claim", func(w *world) {
+		w.apply(policy(releaseAfter("Never")))
+		w.join(node("node"))
+		tenant := pod("tenant", teamA, ours)
+		n := w.run(tenant)
+		w.delete(tenant)
+		w.holds(5*time.Second, "the claim stands", func() error { return isolated(w.node(n.Name), teamA) })
+		w.apply(policy(releaseAfter("1s")))
+		w.released(n)
+	})
+
+	w.scene("a missing claim is restored", func(w *world) {
+		w.apply(policy())
+		w.join(node("node"))
+		tenant := pod("tenant", superset, ours)
+		n := w.run(tenant)
+		for _, damage := range []func(*corev1.Node){
+			func(n *corev1.Node) { n.Spec.Taints = nil },
+			func(n *corev1.Node) { delete(n.Labels, v1alpha1.TenancyLabel) },
+			func(n *corev1.Node) {
+				n.Spec.Taints, n.Labels, n.Annotations = nil, node(n.Name).Labels, node(n.Name).Annotations
+			},
+		} {
+			edit(w, n, damage)
+			w.eventually("the claim is back", func() error { return isolated(w.node(n.Name), superset) })
+		}
+		w.must(w.intact(tenant))
+	})
+
+	w.scene("spares", func(w *world) {
+		w.apply(policy(func(s *spec) { s.Standing.Spare = 2 }))
+		w.join(nodes(4, "node")...)
+		spares := func(want int) {
+			w.eventually("the spares are held", func() error {
+				return errors.Join(equal("spares", len(w.inState(v1alpha1.NodeSpare)), want),
+					equal("guarded nodes", count(w.nodes(), func(n corev1.Node) bool { return hasTaint(&n, v1alpha1.GuardTaint) }), want))
+			})
+		}
+		spares(2)
+		held := w.inState(v1alpha1.NodeSpare)
+		n := w.run(pod("a", teamA, ours))
+		w.must(equal("the tenant took a spare", slices.ContainsFunc(held, func(spare corev1.Node) bool { return spare.Name == n.Name }), true))
+		spares(2)
+		w.run(pods(6, "shared", shared)...)
+		w.must(equal("nodes in use", nodeNames(w.pods()).Len(), 2))
+		w.waits(pod("large", shared, cpu("4")))
+		w.must(isolated(w.run(pod("b", teamB, ours)), teamB))
+		spares(1)
+		w.apply(policy())
+		spares(0)
+	})
+
+	w.scene("caps", func(w *world) {
+		capped := func(all int32) *v1alpha1.IsolationPolicy {
+			return policy(func(s *spec) { s.Standing.MaxNodes, s.Standing.MaxNodesPerTenancy = &all, new(int32(2)) })
+		}
+		w.apply(capped(3))
+		w.join(nodes(8, "node")...)
+		burst(w, pods(4, "a", teamA, ours, cpu("4")))
+		w.waits(pod("more-a", teamA, ours, cpu("4")), "maxNodesPerTenancy")
+		w.run(pod("b", teamB, ours))
+		third := w.waits(pod("c", team+"=c", ours), "standing.maxNodes allows")
+		w.must(equal("claimed nodes", len(w.inState(v1alpha1.NodeClaimed)), 3))
+		w.apply(capped(8))
+		w.bound(third)
+		w.must(equal("claimed nodes", len(w.inState(v1alpha1.NodeClaimed)), 4))
+	})
+
+	w.scene("nodes that others tainted are adopted and never released", func(w *world) {
+		w.apply(policy(releaseAfter("1s")))
+		w.join(node("valued", tainted(teamA)), node("empty-valued", tainted(team+"="), labelled(teamB)))
+		w.event(node("valued"), "Adopted")
+		w.event(node("empty-valued"), "Adopted")
+		a, b := pod("a", teamA, ours), pod("b", shared, meant(teamB), ours, toleratingAny(team), selecting(teamB))
+		w.run(a, b)
+		w.must(equal("nodes", a.Spec.NodeName+" "+b.Spec.NodeName, "valued empty-valued"))
+		w.delete(a)
+		w.holds(3*time.Second, "the node keeps its tenancy", func() error {
+			n := w.node("valued")
+			return errors.Join(equal("id", n.Labels[v1alpha1.TenancyLabel], history.ID(teamA)), equal("tainted", hasTaint(n, team), true))
+		})
+	})
+}
+
+func TestAddingAKeyChangesNoTenancy(t *testing.T) {
+	const site = "company.com/site"
+	for name, args := range map[string][]string{"plugin alone": pluginAlone, "with admission": nil} {
+		t.Run(name, func(t *testing.T) {
+			w := start(t, cluster.Options{ControllerArgs: args})
+			w.apply(policy(releaseAfter("1s")))
+			w.join(nodes(4, "node")...)
+			old := []*corev1.Pod{pod("a", teamA, ours, tolerating(site+"=x")), pod("shared", shared, ours, tolerating(site+"=x"))}
+			home := w.run(old...)
+			w.apply(policy(releaseAfter("1s"), func(s *spec) { s.Taints = append(s.Taints, v1alpha1.TaintRule{Key: site}) }))
+			w.must(isolated(w.run(pod("new", teamA+","+site+"=x", ours)), teamA+","+site+"=x"))
+			w.must(equal("the node of a later pod", w.run(pod("later", teamA, ours)).Name, home.Name))
+			w.delete(pod("later", teamA))
+			w.holds(3*time.Second, "nothing changes", func() error { return errors.Join(w.intact(old...), isolated(w.node(home.Name), teamA)) })
+		})
+	}
+}
+
+func TestInterruptedClaims(t *testing.T) {
+	// The long settling leaves time to act while a claim is under way.
+	w := start(t, cluster.Options{Settle: 5 * time.Second, ControllerArgs: append([]string{"--orphan-after=12s"}, pluginAlone...)})
+	claiming := func(w *world, p *corev1.Pod) *corev1.Node {
+		w.apply(policy(releaseAfter("Never")))
+		w.join(node("node"))
+		w.create(p)
+		w.eventually("the claim is written", func() error { return isolated(w.node("node"), teamA) })
+		return w.node("node")
+	}
+
+	w.scene("the pod is deleted", func(w *world) {
+		tenant := pod("tenant", teamA, ours)
+		n := claiming(w, tenant)
+		w.delete(tenant)
+		w.released(n)
+		w.run(pod("shared", shared))
+	})
+
+	w.scene("the scheduler is killed", func(w *world) {
+		tenant := pod("tenant", teamA, ours)
+		n := claiming(w, tenant)
+		w.Process(cluster.Scheduler).Kill()
+		w.delete(tenant)
+		w.released(n)
+		w.restart(cluster.Scheduler)
+	})
+
+	w.scene("the scheduler is killed and a stranger arrives", func(w *world) {
+		tenant := pod("tenant", teamA, ours)
+		n := claiming(w, tenant)
+		w.Process(cluster.Scheduler).Kill()
+		stranger := pod("stranger", shared, on(n.Name))
+		w.create(stranger)
+		w.restart(cluster.Scheduler)
+		w.released(n)
+		w.join(node("second"))
+		w.must(equal("the tenant's node", w.bound(tenant).Name, "second"), w.intact(stranger))
+	})
+
+	w.scene("the write fails", func(w *world) {
+		const refusal = `
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: no-claims}, spec: {
+  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}]},
+  validations: [{expression: "!('` + team + `' in object.metadata.labels)", message: no claims today}]}}
+---
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: no-claims},
+  spec: {policyName: no-claims, validationActions: [Deny]}}`
+		w.apply(policy())
+		w.join(node("node"))
+		_, err := w.kubectl(refusal, "apply", "-f-")
+		w.must(err)
+		w.eventually("writes are refused", func() error {
+			_, err := w.kubectl("", "label", "node", "node", teamA, "--dry-run=server")
+			return refused(err, "no claims today")
+		})
+		tenants := pods(3, "refused", teamA, ours)
+		burst(w, tenants)
+		w.event(tenants[0], "FailedScheduling", "no claims today")
+		w.must(isolated(w.node("node"), shared), equal("nodes in use", nodeNames(w.pods()).Len(), 0))
+		_, err = w.kubectl(refusal, "delete", "-f-")
+		w.must(err, isolated(w.bound(tenants...), teamA))
+	})
+}

@@ -1,0 +1,90 @@
+package e2e
+
+import (
+	"bytes"
+	"errors"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/e2e/cluster"
+)
+
+func TestControllerOutage(t *testing.T) {
+	w := start(t, cluster.Options{})
+	w.namespace("karpenter", nil)
+	w.namespace("b", set(teamB))
+	w.namespace("a", set(teamA))
+	w.apply(policy(byNamespaceLabel, func(s *spec) { s.Taints[0].ExceptValues = []string{"legacy"} }))
+	w.join(nodes(3, "node")...)
+	tenant := pod("tenant", teamA, in("a"))
+	private := w.run(tenant)
+	controller := w.Process(cluster.Controller(0))
+	controller.Kill()
+
+	w.run(pod("shared", shared, cpu("1")), pod("legacy", team+"=legacy", unjudged, selecting("pool=shared")))
+	for _, namespace := range []string{"kube-system", "karpenter", v1alpha1.Namespace} {
+		w.run(pod("system", shared, in(namespace), toleratingAny("CriticalAddonsOnly")))
+		w.create(pod("claiming-system", teamA, in(namespace), byNobody))
+	}
+	w.create(pod("blanket", shared, toleratingAny(""), byNobody))
+	w.must(refused(w.Client.Create(w.ctx, pod("refused", teamA, in("a"))), "claim.bulkhead.dev"),
+		refused(w.Client.Create(w.ctx, pod("injected", shared, in("b"))), "inject-0.bulkhead.dev"))
+	w.create(deployment(2, pod("retried", teamA, in("a"))))
+
+	intruder, protected := pod("intruder", shared, unjudged, byNobody), pod("protected", shared, unjudged, on(private.Name), app("protected"))
+	budget := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "protected"},
+		Spec: policyv1.PodDisruptionBudgetSpec{MinAvailable: new(intstr.FromInt32(1)), Selector: &metav1.LabelSelector{MatchLabels: protected.Labels}}}
+	w.create(intruder, protected, budget)
+	w.must(w.bind(intruder, private.Name))
+	w.running("protected", 1)
+
+	// The dead leader's lease is left to run out, as it would be.
+	w.must(controller.Start(), controller.AwaitReady(w.ctx))
+	returned := time.Now()
+	w.eventually("the intruder is evicted", func() error { return w.gone(intruder) })
+	w.Logf("the intruder was gone %s after the controller was ready", time.Since(returned).Round(time.Millisecond))
+	w.event(intruder, "Evicted", "isolated for another tenancy")
+	w.event(protected, "EvictionBlocked", "disruption budget")
+	w.eventually("status names the protected pod", func() error {
+		misfits := w.status().Misfits
+		return equal("it is the one misfit", len(misfits) == 1 && misfits[0].Pod == "protected" && misfits[0].Evicting, true)
+	})
+	w.must(equal("mixed nodes", w.metric(cluster.Controller(0), "bulkhead_mixed_nodes"), 1), w.intact(protected, tenant))
+	w.delete(budget)
+	w.eventually("the protected pod is evicted", func() error { return w.gone(protected) })
+	w.running("retried", 2)
+	w.policyIs(v1alpha1.ConditionSeparated, "NoMisfits")
+}
+
+func TestStrictGateAndCertificates(t *testing.T) {
+	w := start(t, cluster.Options{ControllerArgs: []string{"--gate=strict"}})
+	w.apply(policy())
+	w.join(nodes(2, "node")...)
+
+	w.step("a strict gate holds back all but exempt namespaces", func(w *world) {
+		w.Process(cluster.Controller(0)).Stop()
+		held := pod("held", shared)
+		w.create(held)
+		w.event(held, "FailedScheduling", "gate.bulkhead.dev")
+		w.run(pod("system", shared, in("kube-system")))
+		w.restart(cluster.Controller(0))
+		w.bound(held)
+	})
+
+	w.step("a lost certificate is made again", func(w *world) {
+		secret := fresh(w, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.Namespace, Name: "bulkhead-webhook-certs"}})
+		edit(w, secret, func(s *corev1.Secret) { s.Data = nil })
+		w.eventually("the webhooks serve a new one", func() error {
+			renewed := fresh(w, secret).Data["ca.crt"]
+			_, err := w.admit(pod("tenant", teamA))
+			return errors.Join(err, equal("renewed", len(renewed) > 0 && !bytes.Equal(renewed, secret.Data["ca.crt"]), true),
+				equal("trusted", bytes.Equal(w.webhooks().Webhooks[0].ClientConfig.CABundle, renewed), true))
+		})
+	})
+}

@@ -1,0 +1,65 @@
+package e2e
+
+import (
+	"fmt"
+	"syscall"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"bulkhead.dev/bulkhead/e2e/cluster"
+	"bulkhead.dev/bulkhead/e2e/history"
+)
+
+const (
+	raceNodes   = 400
+	raceBurst   = 300
+	raceTenants = 70
+)
+
+// race runs rounds until done says so. In each, tenants claim nodes while the stock scheduler works through a burst.
+// Its client's rate limit queues the bindings for seconds, so each lands long after its node looked shared.
+func race(t *testing.T, gate string, maxRounds int, done func(history.Verdict) bool) history.Verdict {
+	w := start(t, cluster.Options{ManagerArgs: patientManager, ControllerArgs: []string{"--gate=" + gate}})
+	w.apply(policy(releaseAfter("1s")))
+	w.join(nodes(raceNodes, "node", inert)...)
+	var v history.Verdict
+	for round := 0; round < maxRounds && !done(v); round++ {
+		strangers := pods(raceBurst, fmt.Sprint("shared-", round), shared)
+		tenants := many(raceTenants, fmt.Sprint("tenant-", round), func(name string, i int) *corev1.Pod { return pod(name, fmt.Sprint(team, "=t", round, "-", i)) })
+		// However slowly a busy machine creates pods, the scheduler meets them all at once.
+		stock := w.Process(cluster.StockScheduler)
+		w.must(stock.Signal(syscall.SIGSTOP))
+		burst(w, strangers)
+		w.must(stock.Signal(syscall.SIGCONT))
+		burst(w, tenants)
+		w.eventually("every pod that is left is bound", func() error {
+			return equal("waiting pods", len(w.pods(client.MatchingFields{"spec.nodeName": ""})), 0)
+		})
+		v = w.verdict()
+		w.must(w.Client.DeleteAllOf(w.ctx, &corev1.Pod{}, client.InNamespace("default")))
+		w.eventually("all claims are released", func() error { return equal("claimed nodes", len(w.inState("claimed")), 0) })
+	}
+	w.Logf("gate %s: %d claims, %d bindings, %d intruders; the gate denied %.0f bindings; %.0f claims backed out, %d of them for a pod bound while they settled",
+		gate, v.Claims, v.Bindings, len(v.Breaches), w.metric(cluster.Controller(0), "bulkhead_admission_decisions_total", `"gate"`, `"refused"`),
+		w.metric(cluster.Scheduler, "bulkhead_scheduler_claims_total", `"backed_out"`), v.Overtaken)
+	if gate == "off" {
+		w.history = nil
+	}
+	return v
+}
+
+func raceWithTheGate(t *testing.T, claims int) {
+	if v := race(t, "open", claims, func(v history.Verdict) bool { return v.Claims >= claims }); v.Claims < claims {
+		t.Errorf("got %d claims, want %d", v.Claims, claims)
+	}
+}
+
+func TestRaceWithTheGate(t *testing.T) { raceWithTheGate(t, 2*raceTenants) }
+
+func TestRaceWithoutTheGateFindsIntruders(t *testing.T) {
+	if v := race(t, "off", 10, func(v history.Verdict) bool { return len(v.Breaches) > 0 }); len(v.Breaches) == 0 {
+		t.Error("the race found no intruder, so it proves nothing of the gate")
+	}
+}

@@ -1,0 +1,221 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/e2e/history"
+)
+
+// write creates or replaces the policy.
+func (w *world) write(p *v1alpha1.IsolationPolicy) {
+	w.Helper()
+	if w.gone(p) == nil {
+		w.create(p)
+	} else {
+		edit(w, p, func(stored *v1alpha1.IsolationPolicy) { stored.Spec = p.Spec })
+	}
+}
+
+// apply writes the policy, and waits until it is in force.
+func (w *world) apply(p *v1alpha1.IsolationPolicy) {
+	w.Helper()
+	w.write(p)
+	w.policyIs(v1alpha1.ConditionReady, v1alpha1.ReasonReady)
+	if !meta.IsStatusConditionTrue(w.status().Conditions, v1alpha1.ConditionAdmissionReady) {
+		return
+	}
+	// The API server reads the two configurations through watches of its own.
+	w.eventually("the webhooks are in force", func() error {
+		key := strings.Replace(p.Spec.Taints[len(p.Spec.Taints)-1].Key, "*", "probe", 1)
+		mutating := w.Client.Create(w.ctx, pod("probe", key+"="), client.DryRunAll)
+		validating := w.Client.Create(w.ctx, pod("probe", shared, forgedMirror("probe")), client.DryRunAll)
+		if p.Spec.Mode == v1alpha1.ModeAudit {
+			return errors.Join(mutating, validating)
+		}
+		return errors.Join(refused(mutating, "claim.bulkhead.dev"), refused(validating, "placement.bulkhead.dev"))
+	})
+}
+
+func forgedMirror(nodeName string) podOption {
+	return func(p *corev1.Pod) {
+		p.Annotations[corev1.MirrorPodAnnotationKey], p.Spec.NodeName = "forged", nodeName
+	}
+}
+
+func (w *world) status() v1alpha1.IsolationPolicyStatus { return fresh(w, policy()).Status }
+
+func (w *world) policyIs(kind, reason string) {
+	w.Helper()
+	w.eventually("the policy's "+kind+" is "+reason, func() error {
+		p := fresh(w, policy())
+		return condition(p.Status.Conditions, p.Generation, kind, reason)
+	})
+}
+
+// join creates nodes, and waits until Kubernetes no longer taints them as new.
+func (w *world) join(added ...*corev1.Node) {
+	w.Helper()
+	burst(w, added)
+	w.eventually("the nodes are ready", func() error {
+		return equal("nodes not ready", count(w.nodes(), func(n corev1.Node) bool { return hasTaint(&n, corev1.TaintNodeNotReady) }), 0)
+	})
+}
+
+// run creates pods, waits until all are bound, and returns the node of the first.
+func (w *world) run(added ...*corev1.Pod) *corev1.Node {
+	w.Helper()
+	burst(w, added)
+	return w.bound(added...)
+}
+
+// bound waits until all the pods are bound, and returns the node of the first.
+func (w *world) bound(awaited ...*corev1.Pod) *corev1.Node {
+	w.Helper()
+	w.eventually("the pods are bound", func() error {
+		placed := map[client.ObjectKey]corev1.Pod{}
+		for _, p := range w.pods() {
+			placed[client.ObjectKeyFromObject(&p)] = p
+		}
+		for _, p := range awaited {
+			now := placed[client.ObjectKeyFromObject(p)]
+			if p.Spec.NodeName = now.Spec.NodeName; p.Spec.NodeName == "" {
+				return fmt.Errorf("%s is not: %s", p.Name, whyWaiting(&now))
+			}
+		}
+		return nil
+	})
+	return w.node(awaited[0].Spec.NodeName)
+}
+
+// running waits until an app has just so many pods, all Running, and returns them.
+func (w *world) running(name string, replicas int) (found []corev1.Pod) {
+	w.Helper()
+	w.eventually(name+" is running", func() error {
+		found = w.pods(client.MatchingLabels{"app": name})
+		for _, p := range found {
+			if p.Status.Phase != corev1.PodRunning || p.DeletionTimestamp != nil {
+				return fmt.Errorf("%s is %s: %s", p.Name, p.Status.Phase, whyWaiting(&p))
+			}
+		}
+		return equal("pods", len(found), replicas)
+	})
+	return found
+}
+
+// waits creates a pod, and waits until its scheduler has found no place for it.
+func (w *world) waits(p *corev1.Pod, cause ...string) *corev1.Pod {
+	w.Helper()
+	w.create(p)
+	w.eventually(p.Name+" is unschedulable", func() error {
+		now := fresh(w, p)
+		if now.Spec.NodeName != "" {
+			w.Fatalf("%s was bound to %s", p.Name, now.Spec.NodeName)
+		}
+		return contains(whyWaiting(now), append(cause, corev1.PodReasonUnschedulable)...)
+	})
+	return p
+}
+
+func whyWaiting(p *corev1.Pod) string {
+	for _, c := range p.Status.Conditions {
+		if c.Type == corev1.PodScheduled {
+			return c.Reason + ": " + c.Message
+		}
+	}
+	return "no scheduler has tried"
+}
+
+// intact checks that the pods are the same ones, and are not being deleted.
+func (w *world) intact(kept ...*corev1.Pod) error {
+	for _, p := range kept {
+		now := &corev1.Pod{}
+		if err := w.Client.Get(w.ctx, client.ObjectKeyFromObject(p), now); err != nil || now.UID != p.UID || now.DeletionTimestamp != nil {
+			return errors.Join(fmt.Errorf("pod %s was deleted", p.Name), err)
+		}
+	}
+	return nil
+}
+
+func (w *world) node(name string) *corev1.Node {
+	w.Helper()
+	n := &corev1.Node{}
+	w.must(w.Client.Get(w.ctx, client.ObjectKey{Name: name}, n))
+	return n
+}
+
+func (w *world) inState(state v1alpha1.NodeState) []corev1.Node {
+	return w.nodes(client.MatchingLabels{v1alpha1.StateLabel: string(state)})
+}
+
+func (w *world) released(n *corev1.Node) {
+	w.Helper()
+	w.eventually(n.Name+" is released", func() error { return isolated(w.node(n.Name), shared) })
+}
+
+// isolated checks that the node has the tenancy's id, taints and labels, and no others on the test's keys.
+func isolated(n *corev1.Node, pairs string) error {
+	var gotTaints, gotLabels, want []string
+	for _, t := range n.Spec.Taints {
+		if strings.Contains(t.Key, "company.com/") {
+			gotTaints = append(gotTaints, t.ToString())
+		}
+	}
+	for _, t := range taints(pairs) {
+		want = append(want, t.ToString())
+	}
+	for key, value := range n.Labels {
+		if strings.Contains(key, "company.com/") {
+			gotLabels = append(gotLabels, key+"="+value+":NoSchedule")
+		}
+	}
+	return errors.Join(
+		equal("the id of "+n.Name, n.Labels[v1alpha1.TenancyLabel], history.ID(pairs)),
+		equal("its taints", sorted(gotTaints), sorted(want)), equal("its labels", sorted(gotLabels), sorted(want)))
+}
+
+func hasTaint(n *corev1.Node, key string) bool {
+	return slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key })
+}
+
+// perZone counts an app's pods in each zone that has any, as "2 2 2".
+func (w *world) perZone(placed []corev1.Pod) string {
+	counts := map[string]int{}
+	for _, p := range placed {
+		counts[w.node(p.Spec.NodeName).Labels[zone]]++
+	}
+	var each []string
+	for _, n := range counts {
+		each = append(each, fmt.Sprint(n))
+	}
+	return sorted(each)
+}
+
+func nodeNames(placed []corev1.Pod) sets.Set[string] {
+	names := sets.New[string]()
+	for _, p := range placed {
+		if p.Spec.NodeName != "" {
+			names.Insert(p.Spec.NodeName)
+		}
+	}
+	return names
+}
+
+func sorted(words []string) string { return strings.Join(slices.Sorted(slices.Values(words)), " ") }
+
+func count[T any](all []T, matches func(T) bool) (n int) {
+	for _, item := range all {
+		if matches(item) {
+			n++
+		}
+	}
+	return n
+}

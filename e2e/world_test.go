@@ -1,0 +1,334 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/util/retry"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/e2e/cluster"
+	"bulkhead.dev/bulkhead/e2e/history"
+)
+
+const (
+	// patience only ends a test that has failed. No scenario is meant to come near it.
+	patience = 80 * time.Second
+	tick     = 100 * time.Millisecond
+)
+
+func TestMain(m *testing.M) {
+	log.SetLogger(logr.Discard())
+	klog.SetLogger(logr.Discard())
+	os.Exit(m.Run())
+}
+
+// world is a test with its cluster.
+type world struct {
+	*testing.T
+	*cluster.Cluster
+	ctx     context.Context
+	history *history.History
+}
+
+// start gives the test a cluster. When the test ends, no node may ever have been mixed, no process may have
+// crashed, and RBAC may have denied Bulkhead nothing.
+func start(t *testing.T, o cluster.Options) *world {
+	t.Parallel()
+	w := &world{T: t}
+	w.ctx, w.Cluster = launch(t, o)
+	w.record()
+	return w
+}
+
+func launch(t testing.TB, o cluster.Options) (context.Context, *cluster.Cluster) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(t.Context()))
+	o.Bin, o.Dir = "../bin", t.TempDir()
+	c, err := cluster.Start(ctx, o)
+	if err != nil {
+		cancel()
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		cancel()
+		if err := c.Crashes(); err != nil {
+			t.Error(err)
+		}
+		c.Stop()
+		denied := regexp.MustCompile(`.*User \\?"system:serviceaccount:bulkhead-system:.* cannot .*`)
+		for _, name := range []string{cluster.Scheduler, cluster.Controller(0)} {
+			text, err := os.ReadFile(c.Process(name).Log)
+			if line := denied.Find(text); err != nil || line != nil {
+				t.Errorf("the log of %s: %s %v", name, line, err)
+			}
+			if t.Failed() {
+				t.Logf("the log of %s ends:\n%s", name, c.Process(name).Tail())
+			}
+		}
+	})
+	return ctx, c
+}
+
+func (w *world) record() {
+	clients, err := kubernetes.NewForConfig(w.Config)
+	w.must(err)
+	w.history, err = history.Record(w.ctx, clients)
+	w.must(err)
+	w.Cleanup(func() {
+		if w.history != nil {
+			for _, breach := range w.verdict().Breaches {
+				w.Error("isolation was broken:", breach)
+			}
+		}
+	})
+}
+
+func (w *world) changes() []history.Change {
+	w.Helper()
+	changes, err := w.history.Changes(w.ctx)
+	w.must(err)
+	return changes
+}
+
+func (w *world) verdict() history.Verdict { return history.Judge(w.changes()) }
+
+// scene runs a subtest, and then empties the cluster.
+func (w *world) scene(name string, play func(w *world)) {
+	w.step(name, play)
+	w.eventually("the cluster is empty", func() error {
+		var errs []error
+		for _, ns := range list[corev1.NamespaceList](w).Items {
+			for _, kind := range []client.Object{&appsv1.Deployment{}, &appsv1.ReplicaSet{}, &appsv1.StatefulSet{}, &appsv1.DaemonSet{}, &batchv1.Job{}, &corev1.Pod{}} {
+				errs = append(errs, w.Client.DeleteAllOf(w.ctx, kind, client.InNamespace(ns.Name), client.GracePeriodSeconds(0), client.PropagationPolicy(metav1.DeletePropagationBackground)))
+			}
+		}
+		errs = append(errs, w.Client.DeleteAllOf(w.ctx, &corev1.Node{}))
+		return errors.Join(append(errs, equal("pods and nodes", len(w.pods())+len(w.nodes()), 0))...)
+	})
+	w.delete(policy())
+}
+
+// step runs a subtest on the cluster as it is.
+func (w *world) step(name string, play func(w *world)) {
+	w.T.Run(name, func(t *testing.T) {
+		sub := *w
+		sub.T = t
+		play(&sub)
+	})
+}
+
+func (w *world) must(errs ...error) {
+	w.Helper()
+	if err := errors.Join(errs...); err != nil {
+		w.Fatal(err)
+	}
+}
+
+func (w *world) eventually(what string, check func() error) {
+	w.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(tick) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) || w.Crashes() != nil {
+			w.Fatalf("never saw that %s: %v", what, err)
+		}
+	}
+}
+
+// holds is for showing that something does not happen.
+func (w *world) holds(period time.Duration, what string, check func() error) {
+	w.Helper()
+	for deadline := time.Now().Add(period); time.Now().Before(deadline); time.Sleep(max(tick, period/50)) {
+		if err := check(); err != nil {
+			w.Fatalf("it stopped being true that %s: %v", what, err)
+		}
+	}
+}
+
+func (w *world) create(objects ...client.Object) {
+	w.Helper()
+	for _, object := range objects {
+		w.must(w.Client.Create(w.ctx, object))
+	}
+}
+
+// burst creates the objects all at once.
+func burst[T client.Object](w *world, objects []T) {
+	w.Helper()
+	errs := make([]error, len(objects))
+	workqueue.ParallelizeUntil(w.ctx, 16, len(objects), func(i int) { errs[i] = w.Client.Create(w.ctx, objects[i]) })
+	w.must(errs...)
+}
+
+func (w *world) delete(objects ...client.Object) {
+	w.Helper()
+	for _, object := range objects {
+		w.must(client.IgnoreNotFound(w.Client.Delete(w.ctx, object)))
+	}
+}
+
+// tryEdit updates the object as it now is.
+func tryEdit[T client.Object](w *world, object T, change func(T)) error {
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		current := fresh(w, object)
+		change(current)
+		return w.Client.Update(w.ctx, current)
+	})
+}
+
+func edit[T client.Object](w *world, object T, change func(T)) {
+	w.Helper()
+	w.must(tryEdit(w, object, change))
+}
+
+func fresh[T client.Object](w *world, object T) T {
+	w.Helper()
+	current := blank(object)
+	w.must(w.Client.Get(w.ctx, client.ObjectKeyFromObject(object), current))
+	return current
+}
+
+// blank returns an empty object of the same kind, since decoding into a full one would keep what was removed.
+func blank[T client.Object](object T) T {
+	empty, _ := reflect.New(reflect.TypeOf(object).Elem()).Interface().(T)
+	empty.GetObjectKind().SetGroupVersionKind(object.GetObjectKind().GroupVersionKind())
+	return empty
+}
+
+func (w *world) gone(object client.Object) error {
+	err := w.Client.Get(w.ctx, client.ObjectKeyFromObject(object), blank(object))
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return errors.Join(fmt.Errorf("%s still exists", object.GetName()), err)
+}
+
+func list[L any, P interface {
+	*L
+	client.ObjectList
+}](w *world, options ...client.ListOption) *L {
+	w.Helper()
+	items := new(L)
+	w.must(w.Client.List(w.ctx, P(items), options...))
+	return items
+}
+
+func (w *world) nodes(options ...client.ListOption) []corev1.Node {
+	return list[corev1.NodeList](w, options...).Items
+}
+
+func (w *world) pods(options ...client.ListOption) []corev1.Pod {
+	return list[corev1.PodList](w, options...).Items
+}
+
+func (w *world) namespace(name string, labels map[string]string) {
+	w.Helper()
+	w.create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}})
+	w.must(w.AwaitNamespace(w.ctx, name))
+}
+
+// restart starts a stopped process. It drops the dead one's lease, to save waiting for that to run out.
+func (w *world) restart(name string) {
+	w.Helper()
+	w.delete(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.Namespace, Name: strings.TrimSuffix(name, "-0")}})
+	w.must(w.Process(name).Start(), w.Process(name).AwaitReady(w.ctx))
+}
+
+// metric sums the samples that a process serves whose name and labels contain all the parts.
+func (w *world) metric(process, name string, parts ...string) float64 {
+	w.Helper()
+	sum, err := scrape(w.ctx, w.Process(process), name, parts...)
+	w.must(err)
+	return sum
+}
+
+func scrape(ctx context.Context, p *cluster.Process, name string, parts ...string) (sum float64, err error) {
+	text, err := p.Get(ctx, p.MetricsURL)
+	for line := range strings.Lines(text) {
+		if (strings.HasPrefix(line, name+"{") || strings.HasPrefix(line, name+" ")) && contains(line, parts...) == nil {
+			value, parseErr := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64)
+			sum, err = sum+value, errors.Join(err, parseErr)
+		}
+	}
+	return sum, err
+}
+
+// event waits for an event about an object, and returns its message.
+func (w *world) event(object client.Object, reason string, parts ...string) (message string) {
+	w.Helper()
+	w.eventually(fmt.Sprintf("%s has the event %s %q", object.GetName(), reason, parts), func() error {
+		err := errors.New("there is none")
+		for _, e := range list[corev1.EventList](w, client.MatchingFields{"involvedObject.name": object.GetName(), "reason": reason}).Items {
+			if message, err = e.Message, contains(e.Message, parts...); err == nil {
+				break
+			}
+		}
+		return err
+	})
+	return message
+}
+
+func (w *world) kubectl(stdin string, args ...string) (string, error) {
+	command := w.Kubectl(w.ctx, args...)
+	command.Stdin = strings.NewReader(stdin)
+	output, err := command.CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("%w: %s", err, output)
+	}
+	return string(output), err
+}
+
+func contains(text string, parts ...string) error {
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			return fmt.Errorf("%q lacks %q", text, part)
+		}
+	}
+	return nil
+}
+
+// refused checks that a request failed, and that its error names the cause.
+func refused(err error, cause ...string) error {
+	if err == nil {
+		return fmt.Errorf("the request was not refused with %q", cause)
+	}
+	return contains(err.Error(), cause...)
+}
+
+func equal[T comparable](what string, got, want T) error {
+	if got != want {
+		return fmt.Errorf("%s: got %v, want %v", what, got, want)
+	}
+	return nil
+}
+
+func condition(conditions []metav1.Condition, generation int64, kind, reason string) error {
+	c := meta.FindStatusCondition(conditions, kind)
+	if c == nil || c.ObservedGeneration != generation || c.Reason != reason {
+		return fmt.Errorf("the condition %s is %+v, not %s at generation %d", kind, c, reason, generation)
+	}
+	return nil
+}
