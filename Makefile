@@ -46,10 +46,11 @@ test: build ## Run the unit tests and the scenarios
 	go test -count=1 -timeout=40m -parallel=$(PARALLEL) ./...
 
 soak: build ## Run the long scenarios
-	go test -count=1 -timeout=90m -parallel=1 -tags=soak -run='^TestSoak' -v ./e2e
+	go test -count=1 -timeout=90m -parallel=1 -tags=soak -run='^TestSoak|TestControllerOutage|TestPluginSeparates' -v ./e2e
 
 generate: ## Write the CRDs and the deep-copy functions
-	go tool controller-gen object crd paths=./api/... output:crd:dir=manifests/crds
+	go tool controller-gen object paths=./api/... paths=./internal/nodepool
+	go tool controller-gen crd paths=./api/... output:crd:dir=manifests/crds
 
 lint: bin/golangci-lint ## Run golangci-lint on all code
 	bin/golangci-lint run ./...

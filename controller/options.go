@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"bulkhead.dev/bulkhead/controller/admission"
+	"bulkhead.dev/bulkhead/internal/labelrules"
 )
 
 // Options are the controller's flags.
@@ -27,6 +28,10 @@ type Options struct {
 	Gate                     string
 	ExemptNamespaces         []string
 	OrphanAfter, RetireAfter time.Duration
+
+	ProtectedLabels  []string
+	ReadinessTimeout time.Duration
+	MaxVariants      int
 }
 
 // AddFlags binds the options to flags, with their defaults.
@@ -46,6 +51,10 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 		"Namespaces that admission never blocks, beside kube-system, bulkhead-system and the agents'. Name the provisioner's.")
 	flags.DurationVar(&o.OrphanAfter, "orphan-after", 30*time.Second, "How long a claim may wait for its first pod.")
 	flags.DurationVar(&o.RetireAfter, "retire-after", 70*time.Second, "How long a derived pool has a zero limit before it may be deleted.")
+
+	flags.StringSliceVar(&o.ProtectedLabels, "protected-labels", labelrules.DefaultProtected, "Label keys, or prefixes that end in *, that no node may announce.")
+	flags.DurationVar(&o.ReadinessTimeout, "readiness-timeout", 5*time.Minute, "How long a node keeps the readiness taint at most.")
+	flags.IntVar(&o.MaxVariants, "max-variants", 20, "The most variants that one NodePool gets.")
 }
 
 func (o *Options) validate() error {
@@ -57,8 +66,12 @@ func (o *Options) validate() error {
 			return fmt.Errorf("--exempt-namespaces has %q, which is no namespace: %s", name, strings.Join(problems, "; "))
 		}
 	}
-	if min(o.OrphanAfter, o.RetireAfter, o.LeaseDuration) < time.Second {
-		return fmt.Errorf("--orphan-after (%s), --retire-after (%s) and --leader-elect-lease-duration (%s) must each be at least 1s", o.OrphanAfter, o.RetireAfter, o.LeaseDuration)
+	for flag, value := range map[string]time.Duration{
+		"orphan-after": o.OrphanAfter, "retire-after": o.RetireAfter, "leader-elect-lease-duration": o.LeaseDuration, "readiness-timeout": o.ReadinessTimeout,
+	} {
+		if value < time.Second {
+			return fmt.Errorf("--%s is %s, but must be at least 1s", flag, value)
+		}
 	}
 	return nil
 }

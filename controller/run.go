@@ -25,8 +25,10 @@ import (
 	"bulkhead.dev/bulkhead/controller/certs"
 	"bulkhead.dev/bulkhead/controller/claims"
 	"bulkhead.dev/bulkhead/controller/cluster"
+	"bulkhead.dev/bulkhead/controller/labels"
 	"bulkhead.dev/bulkhead/controller/pools"
 	"bulkhead.dev/bulkhead/controller/repair"
+	"bulkhead.dev/bulkhead/internal/nodepool"
 )
 
 const name = "bulkhead-controller"
@@ -54,7 +56,8 @@ func Run(ctx context.Context, o Options) error {
 		&claims.Reconciler{View: view, Client: client, Events: events, Clock: now, OrphanAfter: o.OrphanAfter},
 		&repair.Reconciler{View: view, Client: client, Events: events, Status: status},
 		&agents.Reconciler{View: view, Client: client, Events: events, Status: status},
-		&pools.Reconciler{View: view, Client: client, Events: events, Status: status, Clock: now, RetireAfter: o.RetireAfter},
+		&pools.Reconciler{View: view, Client: client, Events: events, Status: status, Clock: now, RetireAfter: o.RetireAfter, MaxVariants: o.MaxVariants, Protected: o.ProtectedLabels},
+		&labels.Reconciler{View: view, Client: client, Events: events, Clock: now, Protected: o.ProtectedLabels, ReadinessTimeout: o.ReadinessTimeout},
 	} {
 		if err := part.Setup(mgr); err != nil {
 			return err
@@ -79,7 +82,7 @@ func newManager(o Options, store *certs.Store) (manager.Manager, error) {
 		return nil, fmt.Errorf("--webhook-bind-address is %q, but must be host:port or :port", o.WebhookAddress)
 	}
 	kinds := runtime.NewScheme()
-	if err := errors.Join(scheme.AddToScheme(kinds), v1alpha1.AddToScheme(kinds)); err != nil {
+	if err := errors.Join(scheme.AddToScheme(kinds), v1alpha1.AddToScheme(kinds), nodepool.AddToScheme(kinds)); err != nil {
 		return nil, err
 	}
 	mgr, err := manager.New(config, manager.Options{

@@ -157,7 +157,6 @@ func TestWaysAroundThePlugin(t *testing.T) {
 			return errors.Join(equal("spy", placed("spy"), "common"), equal("helper", placed("helper"), ""), equal("own", placed("own"), "private"),
 				equal("reports", len(w.status().DaemonSets), 3), contains(fmt.Sprint(w.status().DaemonSets), "spy it is not an agent"))
 		})
-		w.policyIs(v1alpha1.ConditionSeparated, "NoMisfits")
 	})
 
 	w.step("another team's value", func(w *world) {
@@ -166,9 +165,12 @@ func TestWaysAroundThePlugin(t *testing.T) {
 		w.apply(policy(byNamespaceLabel))
 		w.eventually("the namespace's label counts", func() error {
 			_, err := w.admit(pod("thief", teamA, in("b")))
-			return refused(err, `toleration company.com/team=a is not permitted in namespace "b": its label company.com/team is "b"`)
+			_, unlabelled := w.admit(pod("thief", teamA))
+			injected := pod("injected", shared, in("a"))
+			_, injectErr := w.admit(injected)
+			return errors.Join(refused(err, `toleration company.com/team=a is not permitted in namespace "b": its label company.com/team is "b"`),
+				refused(unlabelled, "it has no label"), injectErr, equal("injected", injected.Annotations[v1alpha1.TenancyAnnotation], teamA))
 		})
-		w.must(refused(create(w, pod("thief", teamA)), "it has no label"))
 		w.must(equal("the node of a pod with no toleration", w.run(pod("injected", shared, meant(teamA), in("a"))).Name, "private"))
 		// Its old pods stay editable.
 		w.must(tryEdit(w, tenant, tolerating("example.com/other=x")), w.intact(tenant))

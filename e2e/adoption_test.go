@@ -72,22 +72,30 @@ func TestALiveClusterLosesNoPod(t *testing.T) {
 		old = append(old, claimed)
 		nothingLost(w)
 	})
-	for name, p := range map[string]*v1alpha1.IsolationPolicy{
-		"values narrowed": policy(excepting("legacy"), func(s *spec) { s.Taints[0].Values = []string{"z"} }),
-		"a key removed":   policy(func(s *spec) { s.Taints = s.Taints[1:] }),
-		"all excepted":    policy(excepting("legacy", "a", "b", "c"), noStanding),
-		"set to Audit":    policy(excepting("legacy"), audit),
-	} {
+	change := func(name string, p *v1alpha1.IsolationPolicy, then ...*corev1.Pod) {
 		w.step(name, func(w *world) {
 			w.apply(p)
+			for _, added := range then {
+				w.run(added)
+				old = append(old, added)
+			}
 			nothingLost(w)
 		})
 	}
+	onClaimed := []podOption{unjudged, toleratingAny(""), selecting(corev1.LabelHostname + "=vacant")}
+	w.namespace("monitoring", set("agents=yes"))
+	change("an agents' namespace named", policy(excepting("legacy"), func(s *spec) {
+		s.Agents.NamespaceSelector = &v1alpha1.LabelSelector{MatchLabels: map[string]v1alpha1.LabelValue{"agents": "yes"}}
+	}), pod("exempt", shared, append(onClaimed, in("monitoring"))...))
+	change("set to Audit", policy(excepting("legacy"), audit), pod("audited", shared, onClaimed...))
+	change("enforced, with values narrowed", policy(excepting("legacy"), func(s *spec) { s.Taints[0].Values = []string{"z"} }))
+	change("a key removed", policy(func(s *spec) { s.Taints = s.Taints[1:] }))
+	change("all excepted", policy(excepting("legacy", "a", "b", "c"), noStanding), pod("rolled-out", teamA, unjudged, selecting(teamA)))
 	w.step("deleted", func(w *world) {
 		w.withdrawPolicy()
 		nothingLost(w)
 		w.must(isolated(w.node("vacant"), team+"=c"))
-		w.delete(old[len(old)-1])
+		w.delete(pod("c", shared))
 		w.released(node("vacant"))
 	})
 }
@@ -157,6 +165,19 @@ func TestDaemonSetsOnStandingNodes(t *testing.T) {
 	w.running("agent", 2)
 	w.policyIs(v1alpha1.ConditionDaemonSetsReady, "ChangeNeeded")
 	w.eventually("status names two", func() error { return equal("reports", len(w.status().DaemonSets), 2) })
+
+	w.step("a tenant's own DaemonSet leaves with the claim", func(w *world) {
+		w.join(node("brief"))
+		w.apply(policy(exactKeys, releaseAfter("1s")))
+		tenant, own := pod("brief", teamB, selecting(corev1.LabelHostname+"=brief")), daemonSet(pod("own", teamB, selecting(corev1.LabelHostname+"=brief")))
+		w.run(tenant)
+		w.create(own)
+		stamped := w.running("own", 1)[0]
+		w.delete(tenant)
+		w.event(&stamped, "Evicted", "the node is shared")
+		w.delete(own, node("brief"))
+		w.eventually("status names two", func() error { return equal("reports", len(w.status().DaemonSets), 2) })
+	})
 
 	byHand := w.status().DaemonSets[0]
 	_, err := w.kubectl("", "patch", "daemonset", "-n", byHand.Namespace, byHand.Name, "--type=merge", "--patch", byHand.Patch)

@@ -120,6 +120,7 @@ func TestClaimsOverTheirLife(t *testing.T) {
 }
 
 func TestAddingAKeyChangesNoTenancy(t *testing.T) {
+	t.Parallel()
 	const site = "company.com/site"
 	for name, args := range map[string][]string{"plugin alone": pluginAlone, "with admission": nil} {
 		t.Run(name, func(t *testing.T) {
@@ -178,26 +179,14 @@ func TestInterruptedClaims(t *testing.T) {
 	})
 
 	w.scene("the write fails", func(w *world) {
-		const refusal = `
-{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: no-claims}, spec: {
-  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}]},
-  validations: [{expression: "!('` + team + `' in object.metadata.labels)", message: no claims today}]}}
----
-{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: no-claims},
-  spec: {policyName: no-claims, validationActions: [Deny]}}`
 		w.apply(policy())
 		w.join(node("node"))
-		_, err := w.kubectl(refusal, "apply", "-f-")
-		w.must(err)
-		w.eventually("writes are refused", func() error {
-			_, err := w.kubectl("", "label", "node", "node", teamA, "--dry-run=server")
-			return refused(err, "no claims today")
-		})
+		lift := w.forbid(`!("`+team+`" in object.metadata.labels)`, teamA)
 		tenants := pods(3, "refused", teamA, ours)
 		burst(w, tenants)
-		w.event(tenants[0], "FailedScheduling", "no claims today")
+		w.event(tenants[0], "FailedScheduling", "forbidden by the test")
 		w.must(isolated(w.node("node"), shared), equal("nodes in use", nodeNames(w.pods()).Len(), 0))
-		_, err = w.kubectl(refusal, "delete", "-f-")
-		w.must(err, isolated(w.bound(tenants...), teamA))
+		lift()
+		w.must(isolated(w.bound(tenants...), teamA))
 	})
 }

@@ -48,7 +48,7 @@ func TestControllerOutage(t *testing.T) {
 	w.must(controller.Start(), controller.AwaitReady(w.ctx))
 	returned := time.Now()
 	w.eventually("the intruder is evicted", func() error { return w.gone(intruder) })
-	w.Logf("the intruder was gone %s after the controller was ready", time.Since(returned).Round(time.Millisecond))
+	w.promptly("the eviction", returned, 5*time.Second)
 	w.event(intruder, "Evicted", "isolated for another tenancy")
 	w.event(protected, "EvictionBlocked", "disruption budget")
 	w.eventually("status names the protected pod", func() error {

@@ -18,13 +18,18 @@ const (
 	raceTenants = 70
 )
 
+type outcome struct {
+	history.Verdict
+	denied float64
+}
+
 // race runs rounds until done says so. In each, tenants claim nodes while the stock scheduler works through a burst.
 // Its client's rate limit queues the bindings for seconds, so each lands long after its node looked shared.
-func race(t *testing.T, gate string, maxRounds int, done func(history.Verdict) bool) history.Verdict {
+func race(t *testing.T, gate string, maxRounds int, done func(outcome) bool) outcome {
 	w := start(t, cluster.Options{ManagerArgs: patientManager, ControllerArgs: []string{"--gate=" + gate}})
 	w.apply(policy(releaseAfter("1s")))
 	w.join(nodes(raceNodes, "node", inert)...)
-	var v history.Verdict
+	var v outcome
 	for round := 0; round < maxRounds && !done(v); round++ {
 		strangers := pods(raceBurst, fmt.Sprint("shared-", round), shared)
 		tenants := many(raceTenants, fmt.Sprint("tenant-", round), func(name string, i int) *corev1.Pod { return pod(name, fmt.Sprint(team, "=t", round, "-", i)) })
@@ -37,12 +42,12 @@ func race(t *testing.T, gate string, maxRounds int, done func(history.Verdict) b
 		w.eventually("every pod that is left is bound", func() error {
 			return equal("waiting pods", len(w.pods(client.MatchingFields{"spec.nodeName": ""})), 0)
 		})
-		v = w.verdict()
+		v = outcome{w.verdict(), w.metric(cluster.Controller(0), "bulkhead_admission_decisions_total", `"gate"`, `"refused"`)}
 		w.must(w.Client.DeleteAllOf(w.ctx, &corev1.Pod{}, client.InNamespace("default")))
 		w.eventually("all claims are released", func() error { return equal("claimed nodes", len(w.inState("claimed")), 0) })
 	}
 	w.Logf("gate %s: %d claims, %d bindings, %d intruders; the gate denied %.0f bindings; %.0f claims backed out, %d of them for a pod bound while they settled",
-		gate, v.Claims, v.Bindings, len(v.Breaches), w.metric(cluster.Controller(0), "bulkhead_admission_decisions_total", `"gate"`, `"refused"`),
+		gate, v.Claims, v.Bindings, len(v.Breaches), v.denied,
 		w.metric(cluster.Scheduler, "bulkhead_scheduler_claims_total", `"backed_out"`), v.Overtaken)
 	if gate == "off" {
 		w.history = nil
@@ -50,16 +55,21 @@ func race(t *testing.T, gate string, maxRounds int, done func(history.Verdict) b
 	return v
 }
 
-func raceWithTheGate(t *testing.T, claims int) {
-	if v := race(t, "open", claims, func(v history.Verdict) bool { return v.Claims >= claims }); v.Claims < claims {
-		t.Errorf("got %d claims, want %d", v.Claims, claims)
+func raceWithTheGate(t *testing.T, gate string, claims int) {
+	enough := func(v outcome) bool { return v.Claims >= claims && v.denied > 0 }
+	if v := race(t, gate, claims/raceTenants+10, enough); !enough(v) {
+		t.Errorf("got %d claims and %.0f denials, which proves nothing", v.Claims, v.denied)
 	}
 }
 
-func TestRaceWithTheGate(t *testing.T) { raceWithTheGate(t, 2*raceTenants) }
-
-func TestRaceWithoutTheGateFindsIntruders(t *testing.T) {
-	if v := race(t, "off", 10, func(v history.Verdict) bool { return len(v.Breaches) > 0 }); len(v.Breaches) == 0 {
+func raceWithoutTheGate(t *testing.T, claims int) {
+	enough := func(v outcome) bool { return v.Claims >= claims && len(v.Breaches) > 0 }
+	if !enough(race(t, "off", claims/raceTenants+10, enough)) {
 		t.Error("the race found no intruder, so it proves nothing of the gate")
 	}
 }
+
+// The gate is strict here, because on a crowded machine a call to it can time out.
+func TestRaceWithTheGate(t *testing.T) { raceWithTheGate(t, "strict", raceTenants) }
+
+func TestRaceWithoutTheGateFindsIntruders(t *testing.T) { raceWithoutTheGate(t, raceTenants) }

@@ -108,7 +108,7 @@ func TestPluginSeparatesTenancies(t *testing.T) {
 			// Without a hint the queue would hold the pod for five minutes, which is beyond patience.
 			left := time.Now()
 			w.must(isolated(w.bound(waiting), pairs))
-			w.Logf("bound %s after the pod %s was deleted", time.Since(left).Round(tick), leaving.Name)
+			w.promptly("the binding", left, 10*time.Second)
 		}
 	})
 
@@ -130,8 +130,13 @@ func TestPreemptionStaysWithinATenancy(t *testing.T) {
 	victim, bystanders := pod("a", teamA, ours, cpu("4")), []*corev1.Pod{pod("b", teamB, ours, cpu("4")), pod("shared", shared, ours, cpu("4"))}
 	home := w.run(append([]*corev1.Pod{victim}, bystanders...)...)
 
+	// This node is vacant, but has room only once its agent is gone.
+	w.join(node("vacant"))
+	w.create(daemonSet(pod("agent", shared, in("kube-system"), cpu("1"), selecting(corev1.LabelHostname+"=vacant"))))
+	bystanders = append(bystanders, &w.running("agent", 1)[0])
+
 	// Emptied in a dry run, the shared node would look vacant, and this pod tolerates the others' taints.
-	stranger := w.waits(pod("c", team+"=c", ours, cpu("4"), urgent, toleratingAny("")), "no standing node is vacant")
+	stranger := w.waits(pod("c", team+"=c", ours, cpu("4"), urgent, toleratingAny("")), "Insufficient cpu")
 	w.must(equal("the preemptor's node", w.run(pod("urgent-a", teamA, ours, cpu("4"), urgent, toleratingAny(""))).Name, home.Name), w.gone(victim))
 	second := w.waits(pod("second-a", teamA, ours, cpu("4"), urgent, toleratingAny("")))
 	w.must(w.intact(bystanders...), equal("nominations", fresh(w, stranger).Status.NominatedNodeName+fresh(w, second).Status.NominatedNodeName, ""))
@@ -163,7 +168,12 @@ func TestBurstsClaimOnlyWhatTheyNeed(t *testing.T) {
 }
 
 func TestTwoProfilesInPlaceOfTheStockScheduler(t *testing.T) {
-	w := start(t, cluster.Options{InPlace: true, ControllerArgs: pluginAlone})
+	t.Parallel()
+	t.Run("plugin alone", func(t *testing.T) { inPlace(start(t, cluster.Options{InPlace: true, ControllerArgs: pluginAlone})) })
+	t.Run("with admission", func(t *testing.T) { inPlace(start(t, cluster.Options{InPlace: true})) })
+}
+
+func inPlace(w *world) {
 	w.apply(policy())
 	w.join(nodes(60, "node")...)
 	w.run(many(60, "pod", func(name string, i int) *corev1.Pod {

@@ -2,18 +2,10 @@
 
 package e2e
 
-import (
-	"testing"
-
-	"bulkhead.dev/bulkhead/e2e/history"
-)
+import "testing"
 
 const soakClaims = 1000
 
-func TestSoakRaceWithTheGate(t *testing.T) { raceWithTheGate(t, soakClaims) }
+func TestSoakRaceWithTheGate(t *testing.T) { raceWithTheGate(t, "open", soakClaims) }
 
-func TestSoakRaceWithoutTheGate(t *testing.T) {
-	if v := race(t, "off", soakClaims, func(v history.Verdict) bool { return v.Claims >= soakClaims }); len(v.Breaches) == 0 {
-		t.Error("the race found no intruder, so it proves nothing of the gate")
-	}
-}
+func TestSoakRaceWithoutTheGate(t *testing.T) { raceWithoutTheGate(t, soakClaims) }

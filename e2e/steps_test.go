@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/e2e/cluster"
 	"bulkhead.dev/bulkhead/e2e/history"
 )
 
@@ -30,6 +31,11 @@ func (w *world) apply(p *v1alpha1.IsolationPolicy) {
 	w.Helper()
 	w.write(p)
 	w.policyIs(v1alpha1.ConditionReady, v1alpha1.ReasonReady)
+	if scheduler := w.Process(cluster.Scheduler); scheduler.Running() {
+		w.eventually("the scheduler has the policy", func() error {
+			return equal("generation", w.metric(cluster.Scheduler, "bulkhead_scheduler_policy_generation"), float64(w.status().ObservedGeneration))
+		})
+	}
 	if !meta.IsStatusConditionTrue(w.status().Conditions, v1alpha1.ConditionAdmissionReady) {
 		return
 	}
@@ -218,4 +224,28 @@ func count[T any](all []T, matches func(T) bool) (n int) {
 		}
 	}
 	return n
+}
+
+// forbid refuses the updates to nodes that fail a CEL rule, as adding the label does, until lift is called.
+func (w *world) forbid(rule, label string) (lift func()) {
+	w.Helper()
+	manifest := fmt.Sprintf(`
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: fault}, spec: {
+  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}]},
+  validations: [{expression: %q, message: forbidden by the test}]}}
+---
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: fault},
+  spec: {policyName: fault, validationActions: [Deny]}}`, rule)
+	probe := node("probe", inert, labelled("pool=none"), func(n *corev1.Node) { n.Spec.Unschedulable = true })
+	w.create(probe)
+	_, err := w.kubectl(manifest, "apply", "-f-")
+	w.must(err)
+	w.eventually("updates are refused", func() error {
+		return refused(w.Client.Update(w.ctx, build(fresh(w, probe), []func(*corev1.Node){labelled(label)}), client.DryRunAll), "forbidden by the test")
+	})
+	w.delete(probe)
+	return func() {
+		_, err := w.kubectl(manifest, "delete", "-f-")
+		w.must(err)
+	}
 }

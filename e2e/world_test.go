@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"reflect"
@@ -127,6 +128,7 @@ func (w *world) scene(name string, play func(w *world)) {
 		return errors.Join(append(errs, equal("pods and nodes", len(w.pods())+len(w.nodes()), 0))...)
 	})
 	w.delete(policy())
+	w.must(w.Client.DeleteAllOf(w.ctx, &v1alpha1.LabelPolicy{}))
 }
 
 // step runs a subtest on the cluster as it is.
@@ -155,6 +157,15 @@ func (w *world) eventually(what string, check func() error) {
 		if time.Now().After(deadline) || w.Crashes() != nil {
 			w.Fatalf("never saw that %s: %v", what, err)
 		}
+	}
+}
+
+// promptly logs how long something took. It holds that to a limit only where the test has the machine to itself.
+func (w *world) promptly(what string, since time.Time, limit time.Duration) {
+	w.Helper()
+	took := time.Since(since).Round(time.Millisecond)
+	if w.Logf("%s took %s", what, took); took > limit && flag.Lookup("test.parallel").Value.String() == "1" {
+		w.Errorf("%s may take %s", what, limit)
 	}
 }
 

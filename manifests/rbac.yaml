@@ -59,10 +59,12 @@ rules:
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 # patch serves only agents.patchDaemonSets.
 - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch, patch]}
-- {apiGroups: [bulkhead.dev], resources: [isolationpolicies], verbs: [get, list, watch]}
+- {apiGroups: [bulkhead.dev], resources: [isolationpolicies, labelpolicies], verbs: [get, list, watch]}
+- {apiGroups: [bulkhead.dev], resources: [nodeannouncements], verbs: [list, watch, delete]}
+- {apiGroups: [bulkhead.dev], resources: [labelpolicies/status, nodeannouncements/status], verbs: [update]}
 - {apiGroups: [bulkhead.dev], resources: [isolationpolicies/status], verbs: [patch]}
-- {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, watch, create, update, delete]}
-- {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list]}
+- {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch, create, update, delete]}
+- {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list, watch, patch]}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations]
   resourceNames: [zz-bulkhead]
@@ -84,6 +86,8 @@ metadata: {name: bulkhead-controller, namespace: bulkhead-system}
 rules:
 - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
 - {apiGroups: [""], resources: [secrets], resourceNames: [bulkhead-webhook-certs], verbs: [update]}
+- {apiGroups: [""], resources: [configmaps], verbs: [create]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [bulkhead-label-catalogue], verbs: [get, list, watch, update]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [bulkhead-controller], verbs: [get, update]}
@@ -93,3 +97,44 @@ kind: RoleBinding
 metadata: {name: bulkhead-controller, namespace: bulkhead-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: bulkhead-controller}
 subjects: [{kind: ServiceAccount, name: bulkhead-controller, namespace: bulkhead-system}]
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: bulkhead-labeler, namespace: bulkhead-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: bulkhead-labeler}
+rules:
+- {apiGroups: [bulkhead.dev], resources: [nodeannouncements], verbs: [list, watch, create, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: bulkhead-labeler}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: bulkhead-labeler}
+subjects: [{kind: ServiceAccount, name: bulkhead-labeler, namespace: bulkhead-system}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: bulkhead-labeler}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [bulkhead.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [nodeannouncements]}
+  matchConditions:
+  - name: labeler
+    expression: request.userInfo.username == "system:serviceaccount:bulkhead-system:bulkhead-labeler"
+  validations:
+  - expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]) == [object.metadata.name]
+    message: a labeler may announce only for the node that its pod runs on
+    reason: Forbidden
+  - expression: >-
+      object.metadata.?finalizers.orValue([]) == (oldObject == null ? [] : oldObject.metadata.?finalizers.orValue([]))
+    message: a labeler may not keep its announcement from being deleted
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: bulkhead-labeler}
+spec: {policyName: bulkhead-labeler, validationActions: [Deny]}

@@ -9,7 +9,7 @@ import (
 const (
 	// ConditionReady is true once admission and the twins follow the policy's current spec.
 	ConditionReady = "Ready"
-	// ConditionEnforcing is true in Enforce mode. Repair spares pods that were bound before its last transition.
+	// ConditionEnforcing is true in Enforce mode.
 	ConditionEnforcing = "Enforcing"
 	// ConditionAdmissionReady is true once the webhook configurations follow the spec.
 	ConditionAdmissionReady = "AdmissionReady"
@@ -51,6 +51,13 @@ const MaxListed = 50
 
 // IsolationPolicyStatus is what the controller last saw.
 type IsolationPolicyStatus struct {
+	// ObservedGeneration is the generation that the controller last saw.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// ObservedAt is when it first saw that generation. Repair spares workload pods that were bound earlier.
+	// +optional
+	ObservedAt metav1.Time `json:"observedAt,omitzero"`
+
 	// Conditions are Ready, Enforcing, AdmissionReady, NodePoolsReady, DaemonSetsReady and Separated.
 	// +optional
 	// +listType=map
@@ -139,6 +146,10 @@ type NodePoolStatus struct {
 	// Twin is the twin's name, if there is one.
 	// +optional
 	Twin string `json:"twin,omitempty"`
+	// VariantTwins are the twins of the source's variants.
+	// +optional
+	// +listType=set
+	VariantTwins []string `json:"variantTwins,omitempty"`
 	// Reason is Ready, Retiring, or why the source has no working twin.
 	Reason string `json:"reason"`
 	// Message explains the reason.

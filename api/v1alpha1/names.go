@@ -1,5 +1,7 @@
 package v1alpha1
 
+import "regexp"
+
 const (
 	// Namespace is where Bulkhead runs.
 	Namespace = "bulkhead-system"
@@ -30,7 +32,35 @@ const (
 	RetiringAnnotation = "bulkhead.dev/retiring-since"
 	// TwinSuffix ends the name of a NodePool's twin.
 	TwinSuffix = "-isolated"
+	// VariantPrefix starts a variant's name. Karpenter breaks ties toward the later name, so the source comes first.
+	VariantPrefix = "0-"
+	// VariantAnnotation holds, as JSON, the Expectation that a variant or its twin adds to its source.
+	VariantAnnotation = "bulkhead.dev/variant"
+	// TrippedAnnotation stops a variant, and says why. Removing it lets the variant launch nodes again.
+	TrippedAnnotation = "bulkhead.dev/tripped"
+
+	// ReadinessTaint keeps pods off a node until its labels are on. Its effect is NoSchedule.
+	ReadinessTaint = "readiness.k8s.io/bulkhead-labels"
+	// NodeLabelsAnnotation lists, as JSON, the announced labels that Bulkhead wrote on a Node.
+	NodeLabelsAnnotation = "bulkhead.dev/labels"
+	// ClaimLabelsAnnotation does the same on a NodeClaim. Karpenter copies it to the Node, so it needs another name.
+	ClaimLabelsAnnotation = "bulkhead.dev/nodeclaim-labels"
+	// KubeletLabelsAnnotation holds, as JSON on a NodeClaim, those of its labels that a kubelet may set itself.
+	KubeletLabelsAnnotation = "bulkhead.dev/kubelet-labels"
+	// CatalogueName names the ConfigMap that holds what was learned from announcements.
+	CatalogueName = "bulkhead-label-catalogue"
 )
+
+var variantName = regexp.MustCompile(`^` + VariantPrefix + `(.+)-[0-9a-f]{10}(` + TwinSuffix + `)?$`)
+
+// DerivedName reports whether a pool of that name could be a twin or a variant of the source, or a variant's twin.
+func DerivedName(name, source string) bool {
+	if name == source+TwinSuffix {
+		return true
+	}
+	match := variantName.FindStringSubmatch(name)
+	return match != nil && match[1] == source
+}
 
 // NodeState says why Bulkhead wrote to a node.
 type NodeState string

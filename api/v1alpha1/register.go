@@ -15,7 +15,9 @@ var GroupVersion = schema.GroupVersion{Group: "bulkhead.dev", Version: "v1alpha1
 
 // AddToScheme registers this API's types.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion, &IsolationPolicy{}, &IsolationPolicyList{})
+	scheme.AddKnownTypes(GroupVersion,
+		&IsolationPolicy{}, &IsolationPolicyList{}, &LabelPolicy{}, &LabelPolicyList{},
+		&NodeAnnouncement{}, &NodeAnnouncementList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

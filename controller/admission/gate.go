@@ -74,17 +74,13 @@ func (q inquiry) place(ctx context.Context, p tenancy.Pod, nodeName string) (ref
 	return fmt.Errorf("the pod may not run on node %s: %w", nodeName, cause), nil
 }
 
-// node reads a vacant node from the API server, since its claim may be only milliseconds old.
-// A node that does not exist counts as shared.
+// node reads a standing node from the API server, since its claim may be only milliseconds old. That it has pods in
+// the cache proves nothing: the cache may be behind. A node that does not exist counts as shared.
 func (q inquiry) node(ctx context.Context, name string) (*corev1.Node, error) {
 	node, key := &corev1.Node{}, client.ObjectKey{Name: name}
 	err := q.view.Get(ctx, key, node)
 	if live := q.view.Live(); live != q.view {
-		suspect := apierrors.IsNotFound(err)
-		if err == nil {
-			suspect, err = q.view.Vacant(ctx, q.policy.Enforced, q.policy.Enforced.Node(node))
-		}
-		if suspect {
+		if n := q.policy.Enforced.Node(node); apierrors.IsNotFound(err) || n.State == v1alpha1.NodeClaimed || q.policy.Enforced.Claimable(n) {
 			node = &corev1.Node{}
 			err = live.Get(ctx, key, node)
 		}

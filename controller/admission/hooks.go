@@ -72,6 +72,11 @@ func plan(policy *v1alpha1.IsolationPolicy, exempt []string, gate GateMode) (mut
 	return mutating, validating
 }
 
+// exclusionHook comes after the others, which may widen a pod's choice of pools.
+func exclusionHook(provisionKeys []string) hook {
+	return hook{"exclude", pathExclude, false, rule([]string{"pods"}, registration.Create), byName(metav1.LabelSelectorOpNotIn, v1alpha1.Namespace), provisionScope(provisionKeys)}
+}
+
 // imposing selects the namespaces whose label gives their pods the rule's toleration.
 func imposing(taint v1alpha1.TaintRule, governed *metav1.LabelSelector) *metav1.LabelSelector {
 	key := string(taint.NamespaceLabel)

@@ -1,8 +1,10 @@
 package admission
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -25,7 +27,7 @@ func mutateClaim(ctx context.Context, q inquiry) (verdict, error) {
 
 // mutate writes into a pod's spec where it may run.
 func mutate(_ context.Context, q inquiry) (verdict, error) {
-	pod, old, err := q.pods()
+	pod, old, err := readPods(q.AdmissionRequest)
 	if err != nil {
 		return verdict{}, err
 	}
@@ -34,30 +36,32 @@ func mutate(_ context.Context, q inquiry) (verdict, error) {
 	if tenancy.Mirror(pod) || (q.daemon(pod) && q.policy.Declared.AgentNamespace(q.namespace)) {
 		return v, nil
 	}
-	before, err := steered(pod)
-	if err != nil {
-		return verdict{}, err
-	}
-	switch {
-	case old != nil:
-		q.steerAgain(&v, old)
-	case q.policy.Exempt(q.namespace):
-		q.steerExempt(&v)
-	default:
-		q.steer(&v)
-	}
-	if v.refusal != nil || v.change == "" {
-		return v, nil
-	}
-	after, err := steered(pod)
-	if err != nil {
-		return verdict{}, err
+	v.patch, err = patchOf(pod, func() {
+		switch {
+		case old != nil:
+			q.steerAgain(&v, old)
+		case q.policy.Exempt(q.namespace):
+			q.steerExempt(&v)
+		default:
+			q.steer(&v)
+		}
+	})
+	return v, err
+}
+
+// patchOf returns the JSON patch for what change does to the pod, or nil if it does nothing.
+func patchOf(pod *corev1.Pod, change func()) ([]byte, error) {
+	before, beforeErr := steered(pod)
+	change()
+	after, afterErr := steered(pod)
+	if err := errors.Join(beforeErr, afterErr); err != nil || bytes.Equal(before, after) {
+		return nil, err
 	}
 	operations, err := jsonpatch.CreatePatch(before, after)
-	if err == nil && len(operations) > 0 {
-		v.patch, err = json.Marshal(operations)
+	if err != nil {
+		return nil, err
 	}
-	return v, err
+	return json.Marshal(operations)
 }
 
 // steered returns the fields that steering may change. A patch between two of these leaves alone
@@ -74,9 +78,7 @@ func steered(pod *corev1.Pod) ([]byte, error) {
 
 func (q inquiry) steer(v *verdict) {
 	pod, rules := v.pod, q.policy.Declared
-	if _, ok := pod.Annotations[v1alpha1.TenancyAnnotation]; ok {
-		v.change = "remove the annotation " + v1alpha1.TenancyAnnotation
-	}
+	v.change = "remove the marks of a tenancy that this pod does not claim"
 	steer.Reopen(pod)
 	pod.Spec.Tolerations = append(pod.Spec.Tolerations, rules.Imposed(pod, q.namespace)...)
 	claim, err := rules.Claim(pod, q.namespace)

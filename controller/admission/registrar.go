@@ -38,6 +38,7 @@ func (r *Registrar) Setup(mgr manager.Manager) error {
 		Watches(&registration.MutatingWebhookConfiguration{}, now).
 		Watches(&registration.ValidatingWebhookConfiguration{}, now).
 		Watches(&corev1.Secret{}, now).
+		Watches(&v1alpha1.LabelPolicy{}, now, cluster.SpecChanges).
 		Watches(&corev1.Namespace{}, now, cluster.LabelChanges).
 		Complete(r)
 }
@@ -57,17 +58,14 @@ func (r *Registrar) Reconcile(ctx context.Context, _ reconcile.Request) (reconci
 	switch {
 	case r.Disabled:
 		ready = cluster.Condition(ready.Type, false, v1alpha1.ReasonDisabled, "The webhooks are switched off.")
-	case policy.Object == nil:
 	case len(authority) == 0:
 		// The webhooks stay as they are: a lost Secret must not open those that fail closed.
 		return reconcile.Result{}, r.Status.Write(ctx, policy, nil,
 			cluster.Condition(ready.Type, false, "NoCertificate", fmt.Sprintf("The Secret %s has no certificate yet.", certs.SecretKey)))
 	default:
-		exempt, err := r.exempt(ctx, policy)
-		if err != nil {
+		if mutating, validating, err = r.hooks(ctx, policy); err != nil {
 			return reconcile.Result{}, err
 		}
-		mutating, validating = plan(policy.Object, exempt, r.Gate)
 	}
 
 	switch err = r.register(ctx, mutating, validating, authority); {
@@ -83,6 +81,21 @@ func (r *Registrar) Reconcile(ctx context.Context, _ reconcile.Request) (reconci
 		ready = cluster.Condition(ready.Type, false, v1alpha1.ReasonWriteFailed, fmt.Sprintf("%.2000s", err.Error()))
 	}
 	return reconcile.Result{}, errors.Join(err, r.Status.Write(ctx, policy, nil, ready))
+}
+
+func (r *Registrar) hooks(ctx context.Context, policy *cluster.Policy) (mutating, validating []hook, err error) {
+	if policy.Object != nil {
+		exempt, err := r.exempt(ctx, policy)
+		if err != nil {
+			return nil, nil, err
+		}
+		mutating, validating = plan(policy.Object, exempt, r.Gate)
+	}
+	labels, err := r.View.LabelRules(ctx, nil)
+	if keys := labels.Keys(true); len(keys) > 0 {
+		mutating = append(mutating, exclusionHook(keys))
+	}
+	return mutating, validating, err
 }
 
 // exempt resolves the agents' selector to names, because a webhook's selector cannot negate another.

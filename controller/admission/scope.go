@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/internal/tenancy"
 )
 
 // maxExceptions bounds the CEL for exceptValues. Past it, excepted pods reach the webhook that fails closed.
@@ -36,7 +37,7 @@ func newScope(taints []v1alpha1.TaintRule) scope {
 	for i, rule := range taints {
 		keys[i] = rule.Key
 	}
-	declared := "has(t.key) && " + matchesKey(keys)
+	declared := "has(t.key) && " + matchesKey("t.key", keys)
 	claim := fmt.Sprintf(`%s.exists(t, %s && (!(%s) || %s))`, tolerations, declared, exists, selects("true"))
 	if excepted := exceptions(taints, keys); excepted != "" && len(excepted) <= maxExceptions {
 		claim = fmt.Sprintf(`(%s && !%s.exists(t, has(t.key) && (%s)))`, claim, tolerations, excepted)
@@ -65,10 +66,10 @@ func exceptions(taints []v1alpha1.TaintRule, keys []string) string {
 		if len(rule.ExceptValues) == 0 {
 			continue
 		}
-		governed := matchesKey([]string{rule.Key})
+		governed := matchesKey("t.key", []string{rule.Key})
 		if prefix, ok := strings.CutSuffix(rule.Key, v1alpha1.AnyValue); ok {
 			narrower := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return key == rule.Key || !strings.HasPrefix(key, prefix) })
-			governed += " && !" + matchesKey(narrower)
+			governed += " && !" + matchesKey("t.key", narrower)
 		}
 		values := list(rule.ExceptValues)
 		cases = append(cases, fmt.Sprintf(`(%s && (%s ? %s : t.?value.orValue("") in %s))`, governed, exists, selects("v in "+values), values))
@@ -83,16 +84,27 @@ func selects(condition string) string {
 		`r.key == t.key && r.operator == "In" && size(r.?values.orValue([])) == 1 && r.values.exists(v, %[1]s))))`, condition, requiredTerms)
 }
 
-func matchesKey(keys []string) string {
+// provisionScope matches a pod that rules out a label of the keys, or that selects both such a label and a pool.
+func provisionScope(keys []string) string {
+	requires := func(condition string) string {
+		return fmt.Sprintf(`%s.exists(term, term.?matchExpressions.orValue([]).exists(r, %s))`, requiredTerms, condition)
+	}
+	mentions := func(keys ...string) string {
+		return anyOf(fmt.Sprintf(`object.spec.?nodeSelector.orValue({}).exists(key, %s)`, matchesKey("key", keys)), requires(matchesKey("r.key", keys)))
+	}
+	return anyOf(requires(`r.operator in ["NotIn", "DoesNotExist"] && `+matchesKey("r.key", keys)), mentions(keys...)+" && "+mentions(tenancy.NodePoolLabel))
+}
+
+func matchesKey(subject string, keys []string) string {
 	var exact, cases []string
 	for _, key := range keys {
 		if prefix, ok := strings.CutSuffix(key, v1alpha1.AnyValue); ok {
-			cases = append(cases, "t.key.startsWith("+strconv.Quote(prefix)+")")
+			cases = append(cases, subject+".startsWith("+strconv.Quote(prefix)+")")
 		} else {
 			exact = append(exact, key)
 		}
 	}
-	return anyOf(append(cases, "t.key in "+list(exact))...)
+	return anyOf(append(cases, subject+" in "+list(exact))...)
 }
 
 func differs(path string) string { return "object." + path + " != oldObject." + path }

@@ -26,6 +26,7 @@ const (
 	pathBlanket  = "/blanket"
 	pathValidate = "/validate"
 	pathGate     = "/gate"
+	pathExclude  = "/exclude"
 
 	// maxReview holds two objects of the largest size that the API server takes.
 	maxReview = 7 << 20
@@ -59,14 +60,18 @@ type verdict struct {
 	warnings []string
 	// doubtful is set where a stale cache could be the reason for the verdict.
 	doubtful bool
+	// auditOnly is set if the verdict is only to be reported.
+	auditOnly bool
 }
 
-type judge func(context.Context, inquiry) (verdict, error)
+type judge func(context.Context, *cluster.View, *admissionv1.AdmissionRequest) (verdict, error)
 
 // Setup adds the webhooks to the manager's server.
 func (s *Server) Setup(mgr manager.Manager) error {
 	s.denials = cache.NewLRUExpireCache(rememberedPods)
-	for path, decide := range map[string]judge{pathClaim: mutateClaim, pathBlanket: mutate, pathValidate: validate, pathGate: gate} {
+	for path, decide := range map[string]judge{
+		pathClaim: isolating(mutateClaim), pathBlanket: isolating(mutate), pathValidate: isolating(validate), pathGate: isolating(gate), pathExclude: exclude,
+	} {
 		mgr.GetWebhookServer().Register(path, s.handler(path[1:], decide))
 	}
 	return errors.Join(registerMetrics(), mgr.Add(s), mgr.AddReadyzCheck("admission", s.ready))
@@ -118,9 +123,9 @@ func (s *Server) answer(r *http.Request, hook string, decide judge, request *adm
 	if err := s.ready(r); err != nil {
 		return nil, decisionError, err
 	}
-	v, policy, err := inquire(r.Context(), s.View, decide, request)
-	if err == nil && (v.doubtful || (v.refusal != nil && policy.Enforcing)) {
-		v, policy, err = inquire(r.Context(), s.View.Live(), decide, request)
+	v, err := decide(r.Context(), s.View, request)
+	if err == nil && !v.auditOnly && (v.doubtful || v.refusal != nil) {
+		v, err = decide(r.Context(), s.View.Live(), request)
 	}
 	if err != nil {
 		return nil, decisionError, err
@@ -131,7 +136,7 @@ func (s *Server) answer(r *http.Request, hook string, decide judge, request *adm
 	switch {
 	case v.refusal == nil && v.patch == nil:
 		return response, decisionAllowed, nil
-	case !policy.Enforcing:
+	case v.auditOnly:
 		response.Warnings = []string{s.audit(v, dryRun)}
 		return response, decisionAudited, nil
 	case v.refusal != nil:
@@ -147,31 +152,35 @@ func (s *Server) answer(r *http.Request, hook string, decide judge, request *adm
 	}
 }
 
-func inquire(ctx context.Context, view *cluster.View, decide judge, request *admissionv1.AdmissionRequest) (verdict, *cluster.Policy, error) {
-	policy, err := view.Policy(ctx)
-	if err != nil || policy.Object == nil {
-		// The webhooks exist only while a policy does, so a cache without one may be behind.
-		return verdict{doubtful: true}, policy, err
+// isolating makes a judge of a rule that needs the isolation policy.
+func isolating(decide func(context.Context, inquiry) (verdict, error)) judge {
+	return func(ctx context.Context, view *cluster.View, request *admissionv1.AdmissionRequest) (verdict, error) {
+		policy, err := view.Policy(ctx)
+		if err != nil || policy.Object == nil {
+			// These webhooks exist only while a policy does, so a cache without one may be behind.
+			return verdict{doubtful: true}, err
+		}
+		ns, err := view.Namespace(ctx, request.Namespace)
+		if err != nil {
+			return verdict{}, err
+		}
+		v, err := decide(ctx, inquiry{request, view, policy, ns})
+		v.auditOnly = !policy.Enforcing
+		return v, err
 	}
-	ns, err := view.Namespace(ctx, request.Namespace)
-	if err != nil {
-		return verdict{}, nil, err
-	}
-	v, err := decide(ctx, inquiry{request, view, policy, ns})
-	return v, policy, err
 }
 
-// pods returns the request's pod and, for an update, the pod as it was.
-func (q inquiry) pods() (pod, old *corev1.Pod, err error) {
+// readPods returns the request's pod and, for an update, the pod as it was.
+func readPods(request *admissionv1.AdmissionRequest) (pod, old *corev1.Pod, err error) {
 	pod = &corev1.Pod{}
-	err = json.Unmarshal(q.Object.Raw, pod)
-	if err == nil && q.Operation == admissionv1.Update {
+	err = json.Unmarshal(request.Object.Raw, pod)
+	if err == nil && request.Operation == admissionv1.Update {
 		old = &corev1.Pod{}
-		err = json.Unmarshal(q.OldObject.Raw, old)
+		err = json.Unmarshal(request.OldObject.Raw, old)
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("reading the pod: %w", err)
 	}
-	pod.Namespace = q.Namespace
+	pod.Namespace = request.Namespace
 	return pod, old, nil
 }

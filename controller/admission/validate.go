@@ -20,7 +20,7 @@ var daemonSetControllers = []string{"system:serviceaccount:kube-system:daemon-se
 
 // validate has the last word on a pod, after every webhook has changed it.
 func validate(ctx context.Context, q inquiry) (verdict, error) {
-	pod, old, err := q.pods()
+	pod, old, err := readPods(q.AdmissionRequest)
 	if err != nil {
 		return verdict{}, err
 	}

@@ -20,13 +20,12 @@ func (s *situation) adopt() step {
 
 // keepAdoption makes the id label follow the other writer's taints, but never while a pod still selects it.
 func (s *situation) keepAdoption() step {
-	if s.policy.Object != nil && !s.policy.Enforcing {
-		return step{}
-	}
 	node := s.node.Object
-	draft, t := tenancy.Edit(node), s.policy.Enforced.Tainted(node)
+	draft, t := tenancy.Edit(node), s.policy.Declared.Tainted(node)
 	selects := func(p tenancy.Pod) bool { return p.Role == tenancy.Workload && p.Recorded && p.ID == s.node.ID }
 	switch {
+	case !s.policy.Enforcing && !t.Shared():
+		return step{}
 	case !t.Shared() && t.ID() == s.node.ID:
 		return step{action: actionAdopt, draft: draft.Adopt(t)}
 	case slices.ContainsFunc(s.residents, selects) || slices.ContainsFunc(s.nominees, selects):

@@ -27,6 +27,12 @@ const (
 	fieldMarks     = "marks"
 )
 
+// FieldProviderID indexes nodes, and NodeClaims, by their instance.
+const FieldProviderID = "providerID"
+
+// CatalogueKey names the ConfigMap of learned labels.
+var CatalogueKey = client.ObjectKey{Namespace: v1alpha1.Namespace, Name: v1alpha1.CatalogueName}
+
 // CacheOptions keep of each pod and node only what the rules read, since the cache holds all of them.
 func CacheOptions() cache.Options {
 	shared := new(true)
@@ -40,11 +46,14 @@ func CacheOptions() cache.Options {
 				),
 				Transform: trim(slimPod), UnsafeDisableDeepCopy: shared,
 			},
-			&corev1.Node{}:              {Transform: trim(slimNode), UnsafeDisableDeepCopy: shared},
-			&corev1.Namespace{}:         {UnsafeDisableDeepCopy: shared},
-			&appsv1.DaemonSet{}:         {UnsafeDisableDeepCopy: shared},
-			&v1alpha1.IsolationPolicy{}: {UnsafeDisableDeepCopy: shared},
-			&corev1.Secret{}:            {Namespaces: map[string]cache.Config{v1alpha1.Namespace: {}}},
+			&corev1.Node{}:               {Transform: trim(slimNode), UnsafeDisableDeepCopy: shared},
+			&corev1.Namespace{}:          {UnsafeDisableDeepCopy: shared},
+			&appsv1.DaemonSet{}:          {UnsafeDisableDeepCopy: shared},
+			&v1alpha1.IsolationPolicy{}:  {UnsafeDisableDeepCopy: shared},
+			&v1alpha1.LabelPolicy{}:      {UnsafeDisableDeepCopy: shared},
+			&v1alpha1.NodeAnnouncement{}: {UnsafeDisableDeepCopy: shared},
+			&corev1.ConfigMap{}:          {Namespaces: map[string]cache.Config{v1alpha1.Namespace: {FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, v1alpha1.CatalogueName)}}},
+			&corev1.Secret{}:             {Namespaces: map[string]cache.Config{v1alpha1.Namespace: {}}},
 
 			&registration.MutatingWebhookConfiguration{}:   {Field: fields.OneTermEqualSelector(metav1.ObjectNameField, v1alpha1.MutatingWebhooks)},
 			&registration.ValidatingWebhookConfiguration{}: {Field: fields.OneTermEqualSelector(metav1.ObjectNameField, v1alpha1.ValidatingWebhooks)},
@@ -88,27 +97,29 @@ func slimNode(node *corev1.Node) {
 func NewView(ctx context.Context, mgr manager.Manager, extra []string) (*View, error) {
 	exempt := append([]string{metav1.NamespaceSystem, v1alpha1.Namespace}, extra...)
 	errs := []error{
-		index(ctx, mgr, &corev1.Pod{}, fieldNodeName, func(pod *corev1.Pod) []string { return []string{pod.Spec.NodeName} }),
-		index(ctx, mgr, &corev1.Pod{}, fieldNominated, func(pod *corev1.Pod) []string { return []string{pod.Status.NominatedNodeName} }),
-		index(ctx, mgr, &corev1.Pod{}, fieldStamp, func(pod *corev1.Pod) []string {
+		Index(ctx, mgr, &corev1.Pod{}, fieldNodeName, func(pod *corev1.Pod) []string { return []string{pod.Spec.NodeName} }),
+		Index(ctx, mgr, &corev1.Pod{}, fieldNominated, func(pod *corev1.Pod) []string { return []string{pod.Status.NominatedNodeName} }),
+		Index(ctx, mgr, &corev1.Pod{}, fieldStamp, func(pod *corev1.Pod) []string {
 			if t, ok := tenancy.Stamped(pod); ok {
 				return []string{t.ID()}
 			}
 			return nil
 		}),
-		index(ctx, mgr, &corev1.Node{}, fieldMarks, func(node *corev1.Node) []string {
+		Index(ctx, mgr, &corev1.Node{}, fieldMarks, func(node *corev1.Node) []string {
 			return []string{node.Labels[v1alpha1.TenancyLabel], node.Labels[v1alpha1.StateLabel]}
 		}),
+		Index(ctx, mgr, &corev1.Node{}, FieldProviderID, func(node *corev1.Node) []string { return []string{node.Spec.ProviderID} }),
 	}
 	// Every replica serves admission, so none may wait for a controller to start these.
-	for _, kind := range []client.Object{&corev1.Namespace{}, &appsv1.DaemonSet{}, &v1alpha1.IsolationPolicy{}} {
+	for _, kind := range []client.Object{&corev1.Namespace{}, &appsv1.DaemonSet{}, &v1alpha1.IsolationPolicy{}, &v1alpha1.LabelPolicy{}} {
 		_, err := mgr.GetCache().GetInformer(ctx, kind)
 		errs = append(errs, err)
 	}
 	return &View{Reader: mgr.GetCache(), exempt: exempt, live: &View{Reader: mgr.GetAPIReader(), exempt: exempt}}, errors.Join(errs...)
 }
 
-func index[T client.Object](ctx context.Context, mgr manager.Manager, kind T, field string, keys func(T) []string) error {
+// Index adds an index to the cache. Empty keys are left out.
+func Index[T client.Object](ctx context.Context, mgr manager.Manager, kind T, field string, keys func(T) []string) error {
 	return mgr.GetFieldIndexer().IndexField(ctx, kind, field, func(obj client.Object) []string {
 		typed, ok := obj.(T)
 		if !ok {

@@ -45,6 +45,9 @@ func (w *StatusWriter) Write(ctx context.Context, seen *Policy, edit func(*v1alp
 			return err
 		}
 		before := policy.DeepCopy()
+		if policy.Status.ObservedGeneration != policy.Generation {
+			policy.Status.ObservedGeneration, policy.Status.ObservedAt = policy.Generation, metav1.Now()
+		}
 		if edit != nil {
 			edit(&policy.Status)
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -15,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/internal/labelrules"
 	"bulkhead.dev/bulkhead/internal/tenancy"
 )
 
@@ -80,6 +82,18 @@ func (v *View) Policy(ctx context.Context) (*Policy, error) {
 	}
 	v.compiled.Store(p)
 	return p, nil
+}
+
+// LabelRules returns all label policies, sorted by name.
+func (v *View) LabelRules(ctx context.Context, protected []string) (labelrules.Rules, error) {
+	isolation, err := v.Policy(ctx)
+	if err != nil {
+		return labelrules.Rules{}, err
+	}
+	var policies v1alpha1.LabelPolicyList
+	err = v.List(ctx, &policies)
+	slices.SortFunc(policies.Items, func(a, b v1alpha1.LabelPolicy) int { return strings.Compare(a.Name, b.Name) })
+	return labelrules.Rules{Policies: policies.Items, Protected: protected, Isolation: isolation.Declared}, err
 }
 
 // Namespace asks the API server for one that is too new for the cache: a guess could grant a claim.

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"maps"
-	"sync"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -13,7 +12,6 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -82,7 +80,7 @@ func (v *View) PerNode(mgr manager.Manager, name string) *builder.Builder {
 	return builder.ControllerManagedBy(mgr).Named(name).
 		For(&corev1.Node{}, NodeChanges).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(nodesOfPod), PodChanges).
-		Watches(&v1alpha1.IsolationPolicy{}, handler.EnqueueRequestsFromMapFunc(v.allNodes), PolicyChanges).
+		Watches(&v1alpha1.IsolationPolicy{}, handler.EnqueueRequestsFromMapFunc(v.AllNodes), PolicyChanges).
 		Watches(&corev1.Namespace{}, handler.EnqueueRequestsFromMapFunc(v.nodesOfNamespace), LabelChanges).
 		Watches(&appsv1.DaemonSet{}, handler.EnqueueRequestsFromMapFunc(v.nodesOfNamespace), SpecChanges)
 }
@@ -101,7 +99,8 @@ func nodesOfPod(_ context.Context, obj client.Object) []reconcile.Request {
 	return requests
 }
 
-func (v *View) allNodes(ctx context.Context, _ client.Object) []reconcile.Request {
+// AllNodes maps any event to every node.
+func (v *View) AllNodes(ctx context.Context, _ client.Object) []reconcile.Request {
 	var nodes corev1.NodeList
 	if err := v.List(ctx, &nodes); err != nil {
 		log.FromContext(ctx).Error(err, "Cannot list nodes")
@@ -133,10 +132,4 @@ func Requests(nodes []corev1.Node) []reconcile.Request {
 		requests[i].Name = nodes[i].Name
 	}
 	return requests
-}
-
-// WatchOnce returns a function that starts a watch when it is first called. It is for kinds that may be
-// installed later: a watch that starts with the controller would stop it until they are.
-func WatchOnce(mgr manager.Manager, c controller.Controller, kind client.Object, h handler.EventHandler) func() error {
-	return sync.OnceValue(func() error { return c.Watch(source.Kind(mgr.GetCache(), kind, h)) })
 }

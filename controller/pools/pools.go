@@ -5,23 +5,27 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
+	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
 	"bulkhead.dev/bulkhead/controller/cluster"
+	"bulkhead.dev/bulkhead/internal/forecast"
+	"bulkhead.dev/bulkhead/internal/labelrules"
 	"bulkhead.dev/bulkhead/internal/nodepool"
 )
 
@@ -40,88 +44,88 @@ type Reconciler struct {
 	Clock  clock.PassiveClock
 	// RetireAfter is how long a pool has a zero limit before it may be deleted. It must outlast a Karpenter round.
 	RetireAfter time.Duration
+	// MaxVariants caps the variants of each source, and Protected are the labels that none may have.
+	MaxVariants int
+	Protected   []string
 
+	// watch starts once NodePools are served. Any sooner, it would hold up the controller.
 	watch func() error
 }
 
 // Setup adds the controller to the manager.
 func (r *Reconciler) Setup(mgr manager.Manager) error {
-	c, err := cluster.Singleton(mgr, "pools").Build(r)
+	c, err := cluster.Singleton(mgr, "pools").
+		Watches(&v1alpha1.LabelPolicy{}, cluster.After(0), cluster.SpecChanges).
+		Watches(&corev1.ConfigMap{}, cluster.After(0)).
+		Build(r)
 	pool := &metav1.PartialObjectMetadata{}
 	pool.SetGroupVersionKind(nodepool.Kind)
-	r.watch = cluster.WatchOnce(mgr, c, pool, cluster.After(delay))
-	return err
+	r.watch = sync.OnceValue(func() error { return c.Watch(source.Kind[client.Object](mgr.GetCache(), pool, cluster.After(delay))) })
+	return errors.Join(err, metrics.Registry.Register(variantsGauge))
+}
+
+// snapshot is what one pass reads.
+type snapshot struct {
+	pools map[string]*nodepool.Pool
+	// served is false if the cluster has no NodePool CRD.
+	served    bool
+	policy    *cluster.Policy
+	labels    labelrules.Rules
+	catalogue forecast.Catalogue
+	// unreadable says why the catalogue is unknown.
+	unreadable error
 }
 
 // Reconcile implements reconcile.Reconciler.
 func (r *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-	pools, served, err := r.list(ctx)
+	s, err := r.read(ctx)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	policy, err := r.View.Live().Policy(ctx)
-	if err != nil {
-		return reconcile.Result{}, err
-	}
-	families := gather(policy, pools)
-
-	again := !served
-	var statuses []v1alpha1.NodePoolStatus
-	for _, name := range slices.Sorted(maps.Keys(families)) {
-		f := families[name]
-		status, err := r.tend(ctx, f, served, policy.Enforcing)
-		if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+	families := s.families()
+	for _, f := range families {
+		if r.tend(ctx, s, f); raced(f.err) {
 			return reconcile.Result{RequeueAfter: delay}, nil
-		} else if err != nil {
-			status.Reason, status.Message = v1alpha1.ReasonWriteFailed, fmt.Sprintf("%.1000s", err.Error())
-		}
-		again = again || (status.Reason != v1alpha1.ReasonReady && (f.twin != nil || err != nil))
-		if f.listed != nil || f.twin != nil {
-			statuses = append(statuses, f.describe(status))
 		}
 	}
-	err = r.Status.Write(ctx, policy, func(status *v1alpha1.IsolationPolicyStatus) {
-		status.NodePools, status.UnlistedNodePools = statuses, unlisted(policy, pools, families)
-	}, condition(statuses))
-	if err != nil || !again {
+	switch err := errors.Join(r.reportTwins(ctx, s, families), r.reportVariants(ctx, s, families)); {
+	case raced(err):
+		return reconcile.Result{RequeueAfter: delay}, nil
+	case err == nil && (!s.served || slices.ContainsFunc(families, (*family).unsettled)):
+		return reconcile.Result{RequeueAfter: poll}, nil
+	default:
 		return reconcile.Result{}, err
 	}
-	return reconcile.Result{RequeueAfter: poll}, nil
 }
 
-// list returns the pools by name, and whether the cluster serves NodePools at all.
-func (r *Reconciler) list(ctx context.Context) (map[string]*nodepool.Pool, bool, error) {
+func raced(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+
+func (r *Reconciler) read(ctx context.Context) (*snapshot, error) {
+	s, live := &snapshot{pools: map[string]*nodepool.Pool{}}, r.View.Live()
 	list := &unstructured.UnstructuredList{}
 	list.SetGroupVersionKind(nodepool.Kind)
-	if err := r.View.Live().List(ctx, list); meta.IsNoMatchError(err) || apierrors.IsNotFound(err) {
-		return nil, false, nil
-	} else if err != nil {
-		return nil, false, fmt.Errorf("listing NodePools: %w", err)
+	err := live.List(ctx, list)
+	if s.served = !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err); s.served {
+		if err != nil {
+			return nil, fmt.Errorf("listing NodePools: %w", err)
+		}
+		if err := r.watch(); err != nil {
+			return nil, err
+		}
 	}
-	pools, errs := map[string]*nodepool.Pool{}, []error{r.watch()}
 	for i := range list.Items {
-		pool, err := nodepool.Read(&list.Items[i])
-		pools[list.Items[i].GetName()], errs = pool, append(errs, err)
-	}
-	return pools, true, errors.Join(errs...)
-}
-
-func unlisted(policy *cluster.Policy, pools map[string]*nodepool.Pool, families map[string]*family) []string {
-	names := sets.New[string]()
-	for name, pool := range pools {
-		_, derived := pool.Source()
-		if f := families[name]; !derived && (f == nil || f.listed == nil) && pool.TaintsDeclared(policy.Declared) {
-			names.Insert(name)
+		if s.pools[list.Items[i].GetName()], err = nodepool.Read(&list.Items[i]); err != nil {
+			return nil, err
 		}
 	}
-	return sets.List(names)
-}
-
-func condition(statuses []v1alpha1.NodePoolStatus) metav1.Condition {
-	for _, s := range statuses {
-		if !slices.Contains([]string{v1alpha1.ReasonReady, v1alpha1.ReasonRetiring, v1alpha1.ReasonAudit}, s.Reason) {
-			return cluster.Condition(v1alpha1.ConditionNodePoolsReady, false, s.Reason, s.Message)
-		}
+	if s.policy, err = live.Policy(ctx); err != nil {
+		return nil, err
 	}
-	return cluster.Condition(v1alpha1.ConditionNodePoolsReady, true, v1alpha1.ReasonReady, "No listed NodePool has a fault.")
+	if s.labels, err = live.LabelRules(ctx, r.Protected); err != nil || len(s.labels.Policies) == 0 {
+		return s, err
+	}
+	stored := &corev1.ConfigMap{}
+	err = live.Get(ctx, cluster.CatalogueKey, stored)
+	s.catalogue, s.unreadable = forecast.ReadCatalogue(stored.Data[forecast.CatalogueKey])
+	return s, client.IgnoreNotFound(err)
 }

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
 	"bulkhead.dev/bulkhead/controller/cluster"
@@ -57,8 +55,8 @@ func (s scene) evicts(p tenancy.Pod) bool {
 		return false
 	case s.policy.Exempt(p.Namespace) && !rules.Repelled(p.Object, s.node.Object):
 		return false
-	case p.Recorded && p.Role == tenancy.Workload:
-		return !s.restorable(p)
+	case p.Recorded:
+		return !s.restorable(p) && (p.Role == tenancy.Daemon || s.raced(p.Object))
 	case !s.ours():
 		return false
 	case p.Role == tenancy.Daemon:
@@ -89,13 +87,11 @@ func (s scene) ours() bool {
 		slices.ContainsFunc(s.residents, func(p tenancy.Pod) bool { return p.Role == tenancy.Workload && p.ID == s.node.ID })
 }
 
-// raced reports whether the pod came while the policy was enforced, and not under Audit or no policy.
+// raced reports whether the pod came under the policy as it is now. An earlier one may have let it in.
 func (s scene) raced(pod *corev1.Pod) bool {
-	if tenancy.Edit(s.node.Object).Record.Policy == s.policy.Declared.Revision {
-		return true
-	}
-	c := meta.FindStatusCondition(s.policy.Object.Status.Conditions, v1alpha1.ConditionEnforcing)
-	return c != nil && c.Status == metav1.ConditionTrue && boundAt(pod).After(c.LastTransitionTime.Time)
+	policy := s.policy.Object
+	return tenancy.Edit(s.node.Object).Record.Policy == s.policy.Declared.Revision ||
+		(policy.Status.ObservedGeneration == policy.Generation && boundAt(pod).After(policy.Status.ObservedAt.Time))
 }
 
 func boundAt(pod *corev1.Pod) time.Time {

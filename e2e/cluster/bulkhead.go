@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	configv1 "k8s.io/kube-scheduler/config/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
@@ -104,4 +105,37 @@ func (c *Cluster) startControllers(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// RunLabeler starts a node's labeler, with a token that is bound to a pod on that node as a kubelet's would be.
+func (c *Cluster) RunLabeler(ctx context.Context, node string, args ...string) (*Process, error) {
+	const name = "bulkhead-labeler"
+	object := &corev1.Node{}
+	if err := c.Client.Get(ctx, client.ObjectKey{Name: node}, object); err != nil {
+		return nil, err
+	}
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.Namespace, GenerateName: name + "-", OwnerReferences: []metav1.OwnerReference{
+			// Karpenter neither drains nor replaces a pod that its node owns.
+			*metav1.NewControllerRef(object, corev1.SchemeGroupVersion.WithKind("Node")),
+		}},
+		Spec: corev1.PodSpec{
+			NodeName: node, ServiceAccountName: name, Containers: []corev1.Container{{Name: name, Image: name}},
+			Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+		},
+	}
+	ports, err := FreePorts(1)
+	if err := errors.Join(err, c.Client.Create(ctx, pod)); err != nil {
+		return nil, err
+	}
+	kubeconfig, err := c.AccountKubeconfig(ctx, name, pod)
+	if err != nil {
+		return nil, err
+	}
+	address := ports[0].Address()
+	p := &Process{
+		Name: pod.Name, Program: name, ReadyURL: "http://" + address + "/readyz", MetricsURL: "http://" + address + "/metrics",
+		Args: append([]string{"--kubeconfig=" + kubeconfig, "--node-name=" + node, "--bind-address=" + address}, args...),
+	}
+	return p, c.Run(p)
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -54,8 +55,10 @@ type Cluster struct {
 	Kubeconfig string
 
 	credentials credentials
-	processes   []*Process
 	service     *service
+
+	mu        sync.Mutex
+	processes []*Process
 }
 
 // Start returns once everything is ready. If it fails, it leaves nothing running.
@@ -87,7 +90,7 @@ func Start(ctx context.Context, o Options) (_ *Cluster, err error) {
 
 // Stop ends every process. The state is not meant to be used again, so none gets time to save any.
 func (c *Cluster) Stop() {
-	for _, p := range slices.Backward(c.processes) {
+	for _, p := range slices.Backward(c.all()) {
 		p.Kill()
 	}
 	if c.service != nil {
@@ -97,8 +100,10 @@ func (c *Cluster) Stop() {
 
 // Process returns the process of that name, or nil.
 func (c *Cluster) Process(name string) *Process {
-	if i := slices.IndexFunc(c.processes, func(p *Process) bool { return p.Name == name }); i >= 0 {
-		return c.processes[i]
+	for _, p := range c.all() {
+		if p.Name == name {
+			return p
+		}
 	}
 	return nil
 }
@@ -106,7 +111,7 @@ func (c *Cluster) Process(name string) *Process {
 // Crashes reports the processes that ended without being told to.
 func (c *Cluster) Crashes() error {
 	var errs []error
-	for _, p := range c.processes {
+	for _, p := range c.all() {
 		errs = append(errs, p.crash())
 	}
 	return errors.Join(errs...)
@@ -115,12 +120,20 @@ func (c *Cluster) Crashes() error {
 // Run starts a program of Bin, which then ends with the cluster.
 func (c *Cluster) Run(p *Process) error {
 	p.Program, p.Log = filepath.Join(c.Bin, p.Program), c.path(p.Name+".log")
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.processes = append(c.processes, p)
 	return p.Start()
 }
 
+func (c *Cluster) all() []*Process {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.processes)
+}
+
 func (c *Cluster) awaitAll(ctx context.Context) error {
-	for _, p := range c.processes {
+	for _, p := range c.all() {
 		if err := p.AwaitReady(ctx); err != nil {
 			return err
 		}

@@ -109,6 +109,9 @@ func (p *Process) Kill() { p.end(syscall.SIGKILL) }
 // Signal sends a signal that does not end the process.
 func (p *Process) Signal(signal syscall.Signal) error { return p.current.Load().process.Signal(signal) }
 
+// Running reports whether the process was started and not stopped. A nil one is not.
+func (p *Process) Running() bool { return p != nil && !p.current.Load().stopped.Load() }
+
 // PID returns the id of the running process.
 func (p *Process) PID() int { return p.current.Load().process.Pid }
 

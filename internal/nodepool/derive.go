@@ -6,34 +6,46 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
 )
 
-// Twin returns the source's twin. Karpenter replaces every node of a pool whose template changes, so the result
-// must be the same in every release. It copies no metadata: tools such as kOps prune by label.
+// Twin returns the twin of a source or of a variant. Karpenter replaces every node of a pool whose template
+// changes, so the result must be the same in every release.
 func Twin(source *Pool, limits corev1.ResourceList) (*unstructured.Unstructured, error) {
-	spec, _, err := unstructured.NestedMap(source.Object, "spec")
+	twin, err := derive(source, source.GetName()+v1alpha1.TwinSuffix)
 	if err != nil {
 		return nil, err
 	}
-	twin := &unstructured.Unstructured{Object: map[string]any{"spec": spec}}
-	twin.SetGroupVersionKind(Kind)
-	twin.SetName(source.GetName() + v1alpha1.TwinSuffix)
-	twin.SetLabels(map[string]string{v1alpha1.DerivedFromLabel: source.GetName()})
+	if _, variant := source.Expectation(); variant {
+		twin.SetLabels(source.GetLabels())
+		twin.SetAnnotations(source.GetAnnotations())
+	}
 	return twin, errors.Join(
 		appendToTemplate(twin, "taints", map[string]any{"key": v1alpha1.GuardTaint, "effect": string(corev1.TaintEffectNoSchedule)}),
 		appendToTemplate(twin, "requirements", map[string]any{"key": v1alpha1.TenancyLabel, "operator": string(corev1.NodeSelectorOpExists)}),
-		setLimits(twin, limits),
+		SetLimits(twin, limits),
 	)
+}
+
+// derive copies no metadata: tools such as kOps prune by label.
+func derive(source *Pool, name string) (*unstructured.Unstructured, error) {
+	spec, _, err := unstructured.NestedMap(source.Object, "spec")
+	pool := &unstructured.Unstructured{Object: map[string]any{"spec": spec}}
+	pool.SetGroupVersionKind(Kind)
+	pool.SetName(name)
+	pool.SetLabels(map[string]string{v1alpha1.DerivedFromLabel: source.GetName()})
+	return pool, err
 }
 
 // Follow returns the stored pool with the wanted one's spec. Metadata that others added stays.
 func Follow(stored *Pool, wanted *unstructured.Unstructured) *unstructured.Unstructured {
 	next := stored.DeepCopy()
 	next.Object["spec"] = wanted.Object["spec"]
-	if _, ok := next.GetAnnotations()[v1alpha1.RetiringAnnotation]; ok {
-		unstructured.RemoveNestedField(next.Object, "metadata", "annotations", v1alpha1.RetiringAnnotation)
+	if annotations := labels.Merge(next.GetAnnotations(), wanted.GetAnnotations()); len(annotations) > 0 {
+		delete(annotations, v1alpha1.RetiringAnnotation)
+		next.SetAnnotations(annotations)
 	}
 	return next
 }
@@ -42,7 +54,7 @@ func Follow(stored *Pool, wanted *unstructured.Unstructured) *unstructured.Unstr
 func Retire(stored *Pool, now time.Time) (*unstructured.Unstructured, error) {
 	next := stored.DeepCopy()
 	return next, errors.Join(
-		unstructured.SetNestedField(next.Object, "0", "spec", "limits", string(corev1.ResourceCPU)),
+		Stop(next),
 		unstructured.SetNestedField(next.Object, now.UTC().Format(time.RFC3339), "metadata", "annotations", v1alpha1.RetiringAnnotation),
 	)
 }
@@ -55,7 +67,8 @@ func appendToTemplate(pool *unstructured.Unstructured, field string, item map[st
 	return unstructured.SetNestedSlice(pool.Object, append(items, item), "spec", "template", "spec", field)
 }
 
-func setLimits(pool *unstructured.Unstructured, limits corev1.ResourceList) error {
+// SetLimits replaces a pool's limits.
+func SetLimits(pool *unstructured.Unstructured, limits corev1.ResourceList) error {
 	if len(limits) == 0 {
 		unstructured.RemoveNestedField(pool.Object, "spec", "limits")
 		return nil

@@ -37,6 +37,7 @@ type fields struct {
 				Labels map[string]string `json:"labels"`
 			} `json:"metadata"`
 			Spec struct {
+				NodeClassRef NodeClassRef                     `json:"nodeClassRef"`
 				Taints       []corev1.Taint                   `json:"taints"`
 				Requirements []corev1.NodeSelectorRequirement `json:"requirements"`
 			} `json:"spec"`
@@ -60,7 +61,7 @@ func Read(object *unstructured.Unstructured) (*Pool, error) {
 // an operator's copy of a derived pool has it too.
 func (p *Pool) Source() (string, bool) {
 	source := p.GetLabels()[v1alpha1.DerivedFromLabel]
-	return source, source != "" && p.GetName() == source+v1alpha1.TwinSuffix
+	return source, source != "" && v1alpha1.DerivedName(p.GetName(), source)
 }
 
 // Isolated reports whether the pool already has what a twin would add.
@@ -109,6 +110,13 @@ func meets(r corev1.NodeSelectorRequirement, value string) bool {
 		r.Operator = strict
 	}
 	return tenancy.Matches(r, map[string]string{r.Key: value})
+}
+
+// Needs reports whether a NodeClaim without the label would be drifted.
+func (p *Pool) Needs(key string) bool {
+	return slices.ContainsFunc(p.Spec.Template.Spec.Requirements, func(r corev1.NodeSelectorRequirement) bool {
+		return r.Key == key && r.Operator != corev1.NodeSelectorOpNotIn && r.Operator != corev1.NodeSelectorOpDoesNotExist
+	})
 }
 
 // RetiringSince returns when the pool was closed to new nodes, if it is closed.

@@ -52,6 +52,10 @@ func absent(r corev1.NodeSelectorRequirement, key string) bool {
 
 // Avoid is Exclude for a pod that must never be blocked: it only prefers shared nodes.
 func Avoid(spec *corev1.PodSpec, twins []string) {
+	// Karpenter ignores a pod for which what it requires and what it prefers leave no pool.
+	if !accepts(spec, map[string]string{tenancy.NodePoolLabel: ""}) {
+		twins = nil
+	}
 	term := corev1.PreferredSchedulingTerm{Weight: strongestPreference, Preference: corev1.NodeSelectorTerm{MatchExpressions: exclusions(twins)}}
 	preferred := &nodeAffinity(spec).PreferredDuringSchedulingIgnoredDuringExecution
 	if !slices.ContainsFunc(*preferred, func(have corev1.PreferredSchedulingTerm) bool { return equality.Semantic.DeepEqual(have, term) }) {
@@ -71,9 +75,10 @@ func exclusions(twins []string) []corev1.NodeSelectorRequirement {
 	return rs
 }
 
-// widenPools makes whatever the pod says of a source pool hold for its twin too.
-func widenPools(spec *corev1.PodSpec, twins []string) {
-	if pool := spec.NodeSelector[tenancy.NodePoolLabel]; slices.Contains(twins, pool+v1alpha1.TwinSuffix) {
+// WidenPools makes whatever the pod says of a source pool hold for those of the pools that are derived from it.
+func WidenPools(spec *corev1.PodSpec, derived []string) {
+	pool, selected := spec.NodeSelector[tenancy.NodePoolLabel]
+	if selected && slices.ContainsFunc(derived, func(name string) bool { return v1alpha1.DerivedName(name, pool) }) {
 		delete(spec.NodeSelector, tenancy.NodePoolLabel)
 		require(spec, corev1.NodeSelectorRequirement{Key: tenancy.NodePoolLabel, Operator: corev1.NodeSelectorOpIn, Values: []string{pool}})
 	}
@@ -84,8 +89,10 @@ func widenPools(spec *corev1.PodSpec, twins []string) {
 				continue
 			}
 			for _, pool := range r.Values {
-				if twin := pool + v1alpha1.TwinSuffix; slices.Contains(twins, twin) && !slices.Contains(r.Values, twin) {
-					r.Values = append(r.Values, twin)
+				for _, name := range derived {
+					if v1alpha1.DerivedName(name, pool) && !slices.Contains(r.Values, name) {
+						r.Values = append(r.Values, name)
+					}
 				}
 			}
 		}

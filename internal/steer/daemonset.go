@@ -42,7 +42,7 @@ func mendAgent(rules *tenancy.Rules, spec *corev1.PodSpec) string {
 			missing = append(missing, key)
 		}
 	}
-	guarded := len(rules.Twins()) > 0 || (rules.Standing != nil && rules.Standing.Spare > 0)
+	guarded := len(rules.ListedTwins()) > 0 || (rules.Standing != nil && rules.Standing.Spare > 0)
 	if guarded && !tenancy.Tolerates(spec.Tolerations, tenancy.Guard) {
 		missing = append(missing, v1alpha1.GuardTaint)
 	}
@@ -70,17 +70,17 @@ func mendOther(rules *tenancy.Rules, template *corev1.Pod, ns *corev1.Namespace)
 	case err != nil:
 		return "its pods are refused: " + err.Error()
 	case !claim.Tenancy.Shared():
-		guarded := len(rules.Twins()) == 0 || tenancy.Tolerates(pod.Spec.Tolerations, tenancy.Guard)
+		guarded := len(rules.ListedTwins()) == 0 || tenancy.Tolerates(pod.Spec.Tolerations, tenancy.Guard)
 		if id == claim.Tenancy.ID() && guarded && len(missing) == 0 {
 			return ""
 		}
-		Confine(&pod.Spec, claim.Tenancy, rules.Twins())
+		Confine(&pod.Spec, claim.Tenancy, rules.ListedTwins())
 		template.Spec = pod.Spec
 		return "it is not an agent, so it runs only on nodes of its tenancy, and its template must select them"
 	case selected:
 		return "its pods are refused: it selects " + v1alpha1.TenancyLabel + " but claims no tenancy"
-	case claim.Blanket && !Excluded(&template.Spec, rules.Twins()):
-		Exclude(&template.Spec, rules.Twins())
+	case claim.Blanket && !Excluded(&template.Spec, rules.ListedTwins()):
+		Exclude(&template.Spec, rules.ListedTwins())
 		return "it is not an agent but tolerates isolated nodes, so its pods for them stay Pending"
 	}
 	return ""

@@ -48,7 +48,7 @@ func Confine(spec *corev1.PodSpec, t tenancy.Tenancy, twins []string) {
 	spec.NodeSelector[v1alpha1.TenancyLabel] = t.ID()
 
 	dropDecided(spec, t)
-	widenPools(spec, twins)
+	WidenPools(spec, twins)
 }
 
 // dropDecided removes from the required affinity all that the id selector settles.

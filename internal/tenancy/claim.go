@@ -26,13 +26,19 @@ func (r *Rules) Claim(pod *corev1.Pod, ns *corev1.Namespace) (Claim, error) {
 	if err != nil {
 		return Claim{}, err
 	}
+	// A pod that selects an excepted value can reach only nodes that are left alone too.
+	pinned := false
+	for key, value := range pairs {
+		selected, ok := selectedValue(&pod.Spec, key)
+		pinned = pinned || (ok && selected == value && !r.governs(Pair{key, value}))
+	}
 	excepted, err := r.dropExcepted(pairs, ns)
 	if err != nil {
 		return Claim{}, err
 	}
 	if excepted && !r.imposes(ns) {
 		// The whole pod is left alone, so its other tolerations claim nothing.
-		blanket = blanket || len(pairs) > 0
+		blanket = !pinned && (blanket || len(pairs) > 0)
 		pairs = nil
 	}
 	if len(pairs) > MaxPairs {

@@ -82,6 +82,8 @@ func TestClaim(t *testing.T) {
 func TestExceptedValueLeavesTheWholePodAloneUnlessATenancyIsImposed(t *testing.T) {
 	free := pod(tolerates(team, "legacy"), tolerates(env, "staging"))
 	same(t, "claim", must(company.Claim(free, apps)), tenancy.Claim{Blanket: true})
+	pinned := pod(tolerates(team, "legacy"), tolerates(env, "staging"), selects(team, "legacy"))
+	same(t, "pinned claim", must(company.Claim(pinned, apps)), tenancy.Claim{})
 	bound := pod(tolerates(team, "legacy"), tolerates(owner, "ann"))
 	same(t, "imposed claim", must(company.Claim(bound, namespace("ann", "owner", "ann"))), tenancy.Claim{Tenancy: of(owner, "ann")})
 }

@@ -46,7 +46,7 @@ func (r *Rules) Fit(pod Pod, node Node) error {
 }
 
 // lapsed covers a node whose key left the policy, or whose value became excepted, while it was occupied.
-// Its taints are then ordinary ones, and the pods that name them must not be turned away forever.
+// Its taints are then ordinary ones, and the pods that tolerate them must not be turned away forever.
 func (r *Rules) lapsed(pod Pod, node Node) bool {
 	if pod.Recorded || !slices.ContainsFunc(pod.Object.Spec.Tolerations, func(t corev1.Toleration) bool {
 		return t.Key != "" && HasTaint(node.Object, t.Key)
@@ -54,7 +54,10 @@ func (r *Rules) lapsed(pod Pod, node Node) bool {
 		return false
 	}
 	t, ok := r.Tenancy(node)
-	return ok && pod.Names(t) && r.Tainted(node.Object).id == pod.ID &&
+	repels := func(p Pair) bool {
+		return !Tolerates(pod.Object.Spec.Tolerations, p) || (r.governs(p) && !claims(&pod.Object.Spec, p))
+	}
+	return ok && !slices.ContainsFunc(t.pairs, repels) && r.Tainted(node.Object).id == pod.ID &&
 		slices.ContainsFunc(t.pairs, func(p Pair) bool { return !r.governs(p) })
 }
 

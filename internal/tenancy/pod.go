@@ -139,7 +139,8 @@ func (r *Rules) role(ns *corev1.Namespace, daemon bool) Role {
 	switch {
 	case !daemon:
 		return Workload
-	case r.AgentNamespace(ns):
+	// With no rules in force, the agents' namespaces are unknown, and nothing may keep a CNI off its node.
+	case r.AgentNamespace(ns) || len(r.exact)+len(r.prefixes) == 0:
 		return Agent
 	default:
 		return Daemon

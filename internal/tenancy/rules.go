@@ -29,6 +29,8 @@ type Rules struct {
 	injected []*rule
 	agents   labels.Selector
 	twins    sets.Set[string]
+
+	listedTwins []string
 }
 
 // Standing is the compiled form of v1alpha1.Standing.
@@ -69,6 +71,10 @@ func Compile(policy *v1alpha1.IsolationPolicy) (*Rules, error) {
 		if pool.Reason == v1alpha1.ReasonNameTaken {
 			r.twins.Delete(pool.Name + v1alpha1.TwinSuffix)
 		}
+	}
+	r.listedTwins = sets.List(r.twins)
+	for _, pool := range policy.Status.NodePools {
+		r.twins.Insert(pool.VariantTwins...)
 	}
 	var err error
 	if selector := policy.Spec.Agents.NamespaceSelector; selector != nil {
@@ -173,8 +179,11 @@ func (r *Rules) Keys() (exact, prefixes []string) {
 	return sets.List(sets.KeySet(r.exact)), prefixes
 }
 
-// Twins returns the sorted names of the listed pools' twins.
+// Twins returns the sorted names of the twins of the listed pools and of their variants.
 func (r *Rules) Twins() []string { return sets.List(r.twins) }
+
+// ListedTwins leaves out the twins of variants, which come and go with no edit to the policy.
+func (r *Rules) ListedTwins() []string { return slices.Clone(r.listedTwins) }
 
 // AgentNamespace reports whether the namespace's DaemonSet and mirror pods are agents.
 func (r *Rules) AgentNamespace(ns *corev1.Namespace) bool {

@@ -600,6 +600,12 @@ spec:
                       description: Usage is what the source and its derived pools
                         use together.
                       type: object
+                    variantTwins:
+                      description: VariantTwins are the twins of the source's variants.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: set
                     zones:
                       description: Zones are the zones in which the twin can launch,
                         if its requirements list them.
@@ -615,6 +621,16 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              observedAt:
+                description: ObservedAt is when it first saw that generation. Repair
+                  spares workload pods that were bound earlier.
+                format: date-time
+                type: string
+              observedGeneration:
+                description: ObservedGeneration is the generation that the controller
+                  last saw.
+                format: int64
+                type: integer
               spareNodes:
                 default: 0
                 description: SpareNodes is the number of vacant nodes that are closed

@@ -67,6 +67,7 @@ func (c *cluster) watch(ctx context.Context, handle fwk.Handle) error {
 	return errors.Join(
 		core.Nodes().Informer().AddIndexers(cache.Indexers{byTenancy: tenancyKeys}),
 		core.Pods().Informer().AddIndexers(cache.Indexers{byPlace: placeKeys}),
+		publishGeneration(policies),
 		c.wakeOn(ctx, policies, policyChanged),
 		c.wakeOn(ctx, core.Namespaces().Informer(), namespaceRelabelled),
 		c.wakeOn(ctx, daemonSets.Informer(), daemonSetAdded),

@@ -32,6 +32,10 @@ var (
 		Help:    "Time to write, settle and check a claim.",
 		Buckets: metrics.ExponentialBuckets(0.01, 2, 13),
 	})
+	policyGeneration = metrics.NewGauge(&metrics.GaugeOpts{
+		Name: "bulkhead_scheduler_policy_generation",
+		Help: "The generation of the isolation policy that the scheduler follows, or 0 for none.",
+	})
 	waits = metrics.NewCounterVec(&metrics.CounterOpts{
 		Name: "bulkhead_scheduler_waits_total",
 		Help: "Scheduling attempts that left a tenant pod waiting, by reason.",
@@ -39,7 +43,7 @@ var (
 )
 
 var registerMetrics = sync.OnceFunc(func() {
-	legacyregistry.MustRegister(claims, claimDuration, waits)
+	legacyregistry.MustRegister(claims, claimDuration, policyGeneration, waits)
 	// A series that starts at zero lets rate() see its first increase.
 	for _, result := range []string{resultClaimed, resultRenewed, resultBackedOut, resultFailed} {
 		claims.WithLabelValues(result)

@@ -47,3 +47,17 @@ func policyInformer(handle fwk.Handle) (cache.SharedIndexInformer, error) {
 			return cache.NewSharedIndexInformer(source, &v1alpha1.IsolationPolicy{}, 0, cache.Indexers{})
 		}), nil
 }
+
+func publishGeneration(policies cache.SharedIndexInformer) error {
+	publish := func(obj any) {
+		var generation int64
+		if policy, ok := obj.(*v1alpha1.IsolationPolicy); ok {
+			generation = policy.Generation
+		}
+		policyGeneration.Set(float64(generation))
+	}
+	_, err := policies.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: publish, UpdateFunc: func(_, obj any) { publish(obj) }, DeleteFunc: func(any) { publish(nil) },
+	})
+	return err
+}

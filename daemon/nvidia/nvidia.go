@@ -1,0 +1,96 @@
+// Package nvidia gives the labels that GPU Feature Discovery will put on the node, with the same values.
+package nvidia
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"bulkhead.dev/bulkhead/daemon/source"
+)
+
+const (
+	domain  = "nvidia.com/"
+	library = "libnvidia-ml.so.1"
+)
+
+// MIGStrategy must be the device plugin's.
+type MIGStrategy string
+
+// The strategies of NVIDIA's device plugin.
+const (
+	MIGNone   MIGStrategy = "none"
+	MIGSingle MIGStrategy = "single"
+	MIGMixed  MIGStrategy = "mixed"
+)
+
+var (
+	libraryDirs = []string{"usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "lib64", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"}
+	unwanted    = regexp.MustCompile(`[^-A-Za-z0-9_. ]`)
+)
+
+// Source is the node's GPUs.
+type Source struct {
+	// Sysfs is where sysfs is mounted, and DriverRoot is the root of the driver's files.
+	Sysfs, DriverRoot string
+	MIG               MIGStrategy
+
+	// open is replaced in tests.
+	open func(path string) nvml.Interface
+}
+
+// Prefixes implements source.Source.
+func (Source) Prefixes() []string { return []string{domain} }
+
+// Read gives what PCI tells until the driver answers. While the driver is being replaced, its labels stand.
+func (s Source) Read(_ context.Context, last map[string]string) (source.Reading, error) {
+	classes, err := gpuClasses(s.Sysfs)
+	if err != nil {
+		return source.Reading{}, err
+	}
+	open := s.open
+	if open == nil {
+		open = func(path string) nvml.Interface { return nvml.New(nvml.WithLibraryPath(path)) }
+	}
+	driver := open(s.libraryPath())
+	if status := driver.Init(); status != nvml.SUCCESS {
+		if len(classes) == 0 {
+			return source.Reading{}, nil
+		}
+		early := s.hardware(classes)
+		early[domain+"gpu.count"] = strconv.Itoa(len(classes))
+		return source.Reading{Labels: source.Merge(early, last), Pending: true, Problems: []string{fmt.Sprintf("waiting for the driver: %v", status)}}, nil
+	}
+	defer driver.Shutdown()
+	labels, err := describe(driver, s.MIG)
+	if err != nil || len(labels) == 0 {
+		return source.Reading{Pending: len(classes) > 0}, err
+	}
+	return source.Reading{Labels: source.Merge(s.hardware(classes), labels)}, nil
+}
+
+// libraryPath falls back on the bare name, which the dynamic linker looks for.
+func (s Source) libraryPath() string {
+	for _, dir := range libraryDirs {
+		path := filepath.Join(s.DriverRoot, dir, library)
+		// An absolute link means a path under the driver's root, not under ours.
+		if target, err := os.Readlink(path); err == nil && filepath.IsAbs(target) && !strings.HasPrefix(target, filepath.Clean(s.DriverRoot)+"/") {
+			path = filepath.Join(s.DriverRoot, target)
+		}
+		if resolved, err := filepath.EvalSymlinks(path); err == nil {
+			return resolved
+		}
+	}
+	return library
+}
+
+// words makes a label value of a name.
+func words(name string) string {
+	return strings.Join(strings.Fields(unwanted.ReplaceAllString(name, "")), "-")
+}

@@ -1,0 +1,92 @@
+package nodepool
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+)
+
+const (
+	// CapacityTypeLabel says whether a node is spot, on-demand or reserved.
+	CapacityTypeLabel = "karpenter.sh/capacity-type"
+	// RegisteredLabel is on a Node once Karpenter has given it its NodeClaim's labels.
+	RegisteredLabel = "karpenter.sh/registered"
+
+	// Karpenter invents 63-bit numbers. Fewer than one in a billion has fewer digits than this.
+	inventedDigits = 10
+)
+
+// NodeClassRef names a node class.
+type NodeClassRef struct {
+	Group string `json:"group"`
+	Kind  string `json:"kind"`
+	Name  string `json:"name"`
+}
+
+func (r NodeClassRef) String() string { return r.Group + "/" + r.Kind + "/" + r.Name }
+
+// Claim is the part of a NodeClaim that Bulkhead reads. It may be patched, but an update would lose the rest.
+//
+// +kubebuilder:object:root=true
+type Claim struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+
+	Spec   ClaimSpec   `json:"spec"`
+	Status ClaimStatus `json:"status"`
+}
+
+// ClaimSpec is a Claim's spec.
+//
+// +kubebuilder:object:generate=true
+type ClaimSpec struct {
+	NodeClassRef NodeClassRef  `json:"nodeClassRef"`
+	Requirements []Requirement `json:"requirements"`
+}
+
+// Requirement leaves out the values, which are most of a NodeClaim.
+type Requirement struct {
+	Key      string                      `json:"key"`
+	Operator corev1.NodeSelectorOperator `json:"operator"`
+}
+
+// ClaimStatus is a Claim's status.
+type ClaimStatus struct {
+	ProviderID string `json:"providerID"`
+}
+
+// ClaimList is a list of NodeClaims.
+//
+// +kubebuilder:object:root=true
+type ClaimList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata"`
+	Items           []Claim `json:"items"`
+}
+
+// AddToScheme registers Claim as Karpenter's NodeClaim.
+func AddToScheme(scheme *runtime.Scheme) error {
+	scheme.AddKnownTypeWithName(ClaimKind, &Claim{})
+	scheme.AddKnownTypeWithName(ClaimKind.GroupVersion().WithKind(ClaimKind.Kind+"List"), &ClaimList{})
+	metav1.AddToGroupVersion(scheme, ClaimKind.GroupVersion())
+	return nil
+}
+
+// Invented reports whether Karpenter made the value up to meet a NotIn or Exists requirement. The claim may be nil.
+func (c *Claim) Invented(key, value string) bool {
+	return c != nil && len(value) >= inventedDigits && strings.Trim(value, "0123456789") == "" &&
+		slices.ContainsFunc(c.Spec.Requirements, func(r Requirement) bool {
+			return r.Key == key && (r.Operator == corev1.NodeSelectorOpNotIn || r.Operator == corev1.NodeSelectorOpExists)
+		})
+}
+
+// Shape returns the kind of node that was launched, once that is known.
+func (c *Claim) Shape() (v1alpha1.Shape, bool) {
+	shape := v1alpha1.Shape{NodeClass: c.Spec.NodeClassRef.String(), InstanceType: c.Labels[corev1.LabelInstanceTypeStable], CapacityType: c.Labels[CapacityTypeLabel]}
+	return shape, shape.InstanceType != "" && shape.CapacityType != ""
+}
