@@ -55,7 +55,7 @@ func (r *Rules) lapsed(pod Pod, node Node) bool {
 	}
 	t, ok := r.Tenancy(node)
 	repels := func(p Pair) bool {
-		return !Tolerates(pod.Object.Spec.Tolerations, p) || (r.governs(p) && !claims(&pod.Object.Spec, p))
+		return !Tolerates(pod.Object.Spec.Tolerations, p) || (r.Declares(p.Key) && !claims(&pod.Object.Spec, p))
 	}
 	return ok && !slices.ContainsFunc(t.pairs, repels) && r.Tainted(node.Object).id == pod.ID &&
 		slices.ContainsFunc(t.pairs, func(p Pair) bool { return !r.governs(p) })

@@ -65,7 +65,7 @@ func TestFitAfterAPolicyEdit(t *testing.T) {
 		"key gone, pod names every pair":     {envGone, pod(a, staging), stagingA, true},
 		"key gone, pod stamped before":       {envGone, pod(stamped(stagingA)), stagingA, true},
 		"key gone, pod stamped since":        {envGone, pod(stamped(teamA), staging), stagingA, false},
-		"key gone, pod only tolerates it":    {envGone, pod(a, toleratesAny(env)), stagingA, false},
+		"key gone, pod only tolerates it":    {envGone, pod(a, toleratesAny(env)), stagingA, true},
 		"value excepted, pod names it":       {aExcepted, pod(a), teamA, true},
 		"value excepted, blanket pod":        {aExcepted, pod(toleratesAny(team)), teamA, false},
 		"no policy, pod names it":            {&tenancy.Rules{}, pod(a), teamA, true},
