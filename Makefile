@@ -15,7 +15,7 @@ package.karpenter := sigs.k8s.io/karpenter/kwok
 # Scenarios mostly wait, so more clusters run at once than there are cores.
 PARALLEL ?= 4
 
-.PHONY: help build programs up down demo test soak generate lint
+.PHONY: help build programs up down demo test test-ec2 soak generate lint
 .DELETE_ON_ERROR:
 
 help: ## List these targets
@@ -44,6 +44,9 @@ demo: build ## Run the examples on a cluster of their own, and show the result
 
 test: build ## Run the unit tests and the scenarios
 	go test -count=1 -timeout=40m -parallel=$(PARALLEL) ./...
+
+test-ec2: build ## Run the tag scenarios against moto_server, which must be on PATH
+	go test -count=1 -run='^TestTagsFollowPods$$' ./e2e -args -moto=moto_server
 
 soak: build ## Run the long scenarios
 	go test -count=1 -timeout=90m -parallel=1 -tags=soak -run='^TestSoak|TestControllerOutage|TestPluginSeparates' -v ./e2e

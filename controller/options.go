@@ -32,6 +32,10 @@ type Options struct {
 	ProtectedLabels  []string
 	ReadinessTimeout time.Duration
 	MaxVariants      int
+
+	TagRate   float64
+	TagResync time.Duration
+	TagDryRun bool
 }
 
 // AddFlags binds the options to flags, with their defaults.
@@ -55,11 +59,18 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&o.ProtectedLabels, "protected-labels", labelrules.DefaultProtected, "Label keys, or prefixes that end in *, that no node may announce.")
 	flags.DurationVar(&o.ReadinessTimeout, "readiness-timeout", 5*time.Minute, "How long a node keeps the readiness taint at most.")
 	flags.IntVar(&o.MaxVariants, "max-variants", 20, "The most variants that one NodePool gets.")
+
+	flags.Float64Var(&o.TagRate, "tag-rate", 2, "The most calls per second that write cloud tags.")
+	flags.DurationVar(&o.TagResync, "tag-resync", 10*time.Minute, "How often an instance's tags, volumes and network interfaces are read again.")
+	flags.BoolVar(&o.TagDryRun, "tag-dry-run", false, "Log the changes to cloud tags instead of making them.")
 }
 
 func (o *Options) validate() error {
 	if !slices.Contains([]admission.GateMode{admission.GateOpen, admission.GateStrict, admission.GateOff}, admission.GateMode(o.Gate)) {
 		return fmt.Errorf("--gate is %q, but must be open, strict or off", o.Gate)
+	}
+	if !(o.TagRate > 0) {
+		return fmt.Errorf("--tag-rate is %v, but must be above 0", o.TagRate)
 	}
 	for _, name := range o.ExemptNamespaces {
 		if problems := content.IsDNS1123Label(name); len(problems) > 0 {
@@ -67,7 +78,8 @@ func (o *Options) validate() error {
 		}
 	}
 	for flag, value := range map[string]time.Duration{
-		"orphan-after": o.OrphanAfter, "retire-after": o.RetireAfter, "leader-elect-lease-duration": o.LeaseDuration, "readiness-timeout": o.ReadinessTimeout,
+		"orphan-after": o.OrphanAfter, "retire-after": o.RetireAfter, "leader-elect-lease-duration": o.LeaseDuration,
+		"readiness-timeout": o.ReadinessTimeout, "tag-resync": o.TagResync,
 	} {
 		if value < time.Second {
 			return fmt.Errorf("--%s is %s, but must be at least 1s", flag, value)

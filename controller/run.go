@@ -28,6 +28,8 @@ import (
 	"bulkhead.dev/bulkhead/controller/labels"
 	"bulkhead.dev/bulkhead/controller/pools"
 	"bulkhead.dev/bulkhead/controller/repair"
+	"bulkhead.dev/bulkhead/controller/tags"
+	"bulkhead.dev/bulkhead/controller/tags/ec2"
 	"bulkhead.dev/bulkhead/internal/nodepool"
 )
 
@@ -58,6 +60,7 @@ func Run(ctx context.Context, o Options) error {
 		&agents.Reconciler{View: view, Client: client, Events: events, Status: status},
 		&pools.Reconciler{View: view, Client: client, Events: events, Status: status, Clock: now, RetireAfter: o.RetireAfter, MaxVariants: o.MaxVariants, Protected: o.ProtectedLabels},
 		&labels.Reconciler{View: view, Client: client, Events: events, Clock: now, Protected: o.ProtectedLabels, ReadinessTimeout: o.ReadinessTimeout},
+		&tags.Tagger{View: view, Client: client, Events: events, Clock: now, Cloud: &ec2.Cloud{}, Rate: o.TagRate, Resync: o.TagResync, DryRun: o.TagDryRun},
 	} {
 		if err := part.Setup(mgr); err != nil {
 			return err

@@ -66,6 +66,11 @@ func start(t *testing.T, o cluster.Options) *world {
 func launch(t testing.TB, o cluster.Options) (context.Context, *cluster.Cluster) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(t.Context()))
 	o.Bin, o.Dir = "../bin", t.TempDir()
+	// Whatever a test does, the AWS SDK must not look beyond loopback.
+	o.ControllerEnv = append([]string{
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_ENDPOINT_URL=http://127.0.0.1:1", "AWS_REGION=us-east-1", "AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test",
+		"AWS_PROFILE=", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+	}, o.ControllerEnv...)
 	c, err := cluster.Start(ctx, o)
 	if err != nil {
 		cancel()

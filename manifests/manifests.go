@@ -5,5 +5,5 @@ import "embed"
 
 // Files holds this directory's YAML.
 //
-//go:embed *.yaml crds scheduler examples
+//go:embed *.yaml aws crds scheduler examples
 var Files embed.FS

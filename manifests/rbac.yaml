@@ -59,9 +59,9 @@ rules:
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 # patch serves only agents.patchDaemonSets.
 - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch, patch]}
-- {apiGroups: [bulkhead.dev], resources: [isolationpolicies, labelpolicies], verbs: [get, list, watch]}
+- {apiGroups: [bulkhead.dev], resources: [isolationpolicies, labelpolicies, tagpolicies], verbs: [get, list, watch]}
 - {apiGroups: [bulkhead.dev], resources: [nodeannouncements], verbs: [list, watch, delete]}
-- {apiGroups: [bulkhead.dev], resources: [labelpolicies/status, nodeannouncements/status], verbs: [update]}
+- {apiGroups: [bulkhead.dev], resources: [labelpolicies/status, nodeannouncements/status, tagpolicies/status], verbs: [update]}
 - {apiGroups: [bulkhead.dev], resources: [isolationpolicies/status], verbs: [patch]}
 - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch, create, update, delete]}
 - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list, watch, patch]}

@@ -93,18 +93,24 @@ type Expectation struct {
 	// Requirements are on labels that Karpenter knows, such as the instance type. Omitted, every node meets them.
 	// +optional
 	// +listType=atomic
-	// +kubebuilder:validation:MaxItems=8
+	// +kubebuilder:validation:MaxItems=64
 	Requirements []Requirement `json:"requirements,omitempty"`
 
 	// Labels must each be permitted by a rule with provision.
 	// +kubebuilder:validation:MinProperties=1
-	// +kubebuilder:validation:MaxProperties=64
+	// +kubebuilder:validation:MaxProperties=256
 	Labels map[string]LabelValue `json:"labels"`
 }
 
 // Requirement is one condition on a label that Karpenter knows.
 type Requirement struct {
 	// Key names the label.
+	// ---
+	// LabelKey's rule would cost too much in a status, which has no bound on its variants.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=317
+	// +kubebuilder:validation:Pattern=`^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`
 	Key LabelKey `json:"key"`
 
 	// Operator is In or NotIn.

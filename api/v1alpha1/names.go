@@ -49,6 +49,11 @@ const (
 	KubeletLabelsAnnotation = "bulkhead.dev/kubelet-labels"
 	// CatalogueName names the ConfigMap that holds what was learned from announcements.
 	CatalogueName = "bulkhead-label-catalogue"
+
+	// TagAnnotationPrefix, followed by a tag's key, is the pod annotation that sets that tag.
+	TagAnnotationPrefix = "tags.bulkhead.dev/"
+	// TagsAnnotation lists, as JSON, the cloud tags that Bulkhead wrote for a node.
+	TagsAnnotation = "bulkhead.dev/tags"
 )
 
 var variantName = regexp.MustCompile(`^` + VariantPrefix + `(.+)-[0-9a-f]{10}(` + TwinSuffix + `)?$`)

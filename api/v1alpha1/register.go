@@ -17,7 +17,7 @@ var GroupVersion = schema.GroupVersion{Group: "bulkhead.dev", Version: "v1alpha1
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,
 		&IsolationPolicy{}, &IsolationPolicyList{}, &LabelPolicy{}, &LabelPolicyList{},
-		&NodeAnnouncement{}, &NodeAnnouncementList{})
+		&NodeAnnouncement{}, &NodeAnnouncementList{}, &TagPolicy{}, &TagPolicyList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

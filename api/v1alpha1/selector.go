@@ -2,6 +2,7 @@ package v1alpha1
 
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 // LabelKey is a valid label key.
@@ -50,6 +51,12 @@ type LabelRequirement struct {
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=512
 	Values []LabelValue `json:"values,omitempty"`
+}
+
+// Selects reports whether the labels match. A nil selector matches all, and an invalid one none.
+func (s *LabelSelector) Selects(set map[string]string) bool {
+	selector, err := metav1.LabelSelectorAsSelector(s.Standard())
+	return err == nil && selector.Matches(labels.Set(set))
 }
 
 // Standard returns the selector as Kubernetes' own type. A nil selector becomes an empty one.

@@ -3,8 +3,9 @@ package cluster
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
+	"strings"
+	"unicode/utf8"
 
 	registration "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
@@ -16,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/internal/tagrules"
 	"bulkhead.dev/bulkhead/internal/tenancy"
 )
 
@@ -70,13 +72,15 @@ func trim[T any](slim func(T)) func(any) (any, error) {
 	}
 }
 
+var tooLong = strings.Repeat("x", tagrules.MaxValue+1)
+
 func slimPod(pod *corev1.Pod) {
-	pod.ManagedFields, pod.Labels = nil, nil
-	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool {
-		return key != v1alpha1.TenancyAnnotation && key != corev1.MirrorPodAnnotationKey
-	})
-	if len(pod.Annotations) == 0 {
-		pod.Annotations = nil
+	pod.ManagedFields = nil
+	for key, value := range pod.Annotations {
+		// Any annotation may be a tag's source. One that is too long needs only to stay too long.
+		if key != v1alpha1.TenancyAnnotation && utf8.RuneCountInString(strings.TrimSpace(value)) > tagrules.MaxValue {
+			pod.Annotations[key] = tooLong
+		}
 	}
 	spec := corev1.PodSpec{NodeName: pod.Spec.NodeName, NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations}
 	if affinity := pod.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {

@@ -33,7 +33,7 @@ var (
 	}))
 	PodChanges = builder.WithPredicates(changed(func(a, b *corev1.Pod) bool {
 		return a.Spec.NodeName != b.Spec.NodeName || a.Status.NominatedNodeName != b.Status.NominatedNodeName ||
-			a.Generation != b.Generation || !maps.Equal(a.Annotations, b.Annotations) ||
+			a.Generation != b.Generation || !maps.Equal(a.Annotations, b.Annotations) || !maps.Equal(a.Labels, b.Labels) ||
 			!equality.Semantic.DeepEqual(a.OwnerReferences, b.OwnerReferences)
 	}))
 	PolicyChanges = builder.WithPredicates(changed(func(a, b *v1alpha1.IsolationPolicy) bool {

@@ -67,7 +67,7 @@ spec:
                         pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                         type: string
                       description: Labels must each be permitted by a rule with provision.
-                      maxProperties: 64
+                      maxProperties: 256
                       minProperties: 1
                       type: object
                     requirements:
@@ -80,10 +80,8 @@ spec:
                           key:
                             description: Key names the label.
                             maxLength: 317
+                            pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                             type: string
-                            x-kubernetes-validations:
-                            - message: must be a label key, such as company.com/team
-                              rule: '!format.qualifiedName().validate(self).hasValue()'
                           operator:
                             description: Operator is In or NotIn.
                             enum:
@@ -107,7 +105,7 @@ spec:
                         - operator
                         - values
                         type: object
-                      maxItems: 8
+                      maxItems: 64
                       type: array
                       x-kubernetes-list-type: atomic
                   required:
@@ -325,7 +323,7 @@ spec:
                         pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                         type: string
                       description: Labels must each be permitted by a rule with provision.
-                      maxProperties: 64
+                      maxProperties: 256
                       minProperties: 1
                       type: object
                     message:
@@ -347,10 +345,8 @@ spec:
                           key:
                             description: Key names the label.
                             maxLength: 317
+                            pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                             type: string
-                            x-kubernetes-validations:
-                            - message: must be a label key, such as company.com/team
-                              rule: '!format.qualifiedName().validate(self).hasValue()'
                           operator:
                             description: Operator is In or NotIn.
                             enum:
@@ -374,7 +370,7 @@ spec:
                         - operator
                         - values
                         type: object
-                      maxItems: 8
+                      maxItems: 64
                       type: array
                       x-kubernetes-list-type: atomic
                     source:

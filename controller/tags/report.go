@@ -1,0 +1,102 @@
+package tags
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/controller/cluster"
+	"bulkhead.dev/bulkhead/internal/tagrules"
+)
+
+// lasting is the number of failures in a row after which a node counts as failing. A new instance often has one or two.
+const lasting = 3
+
+var (
+	calls = prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "bulkhead_tag_calls_total", Help: "Calls to the cloud, by operation and result. One describe covers a whole pass.",
+	}, []string{"operation", "result"})
+	failingNodes = prometheus.NewGauge(prometheus.GaugeOpts{Name: "bulkhead_tag_failing_nodes", Help: "Nodes whose tagging has failed three times in a row."})
+)
+
+func registerMetrics() error {
+	for _, operation := range []string{"describe", "tag", "untag"} {
+		calls.WithLabelValues(operation, "ok")
+		calls.WithLabelValues(operation, "failed")
+	}
+	return errors.Join(metrics.Registry.Register(calls), metrics.Registry.Register(failingNodes))
+}
+
+func count(operation string, err error) {
+	if err != nil {
+		calls.WithLabelValues(operation, "failed").Inc()
+	} else {
+		calls.WithLabelValues(operation, "ok").Inc()
+	}
+}
+
+func (t *Tagger) reportFailure(ctx context.Context, j *job) {
+	if j.failures+1 == lasting {
+		log.FromContext(ctx).Error(j.err, "Cannot tag an instance, and will keep trying", "node", j.node.Name)
+		t.Events.Eventf(j.node, nil, corev1.EventTypeWarning, "TaggingFailed", "Tagging", "%.900s", j.err.Error())
+	}
+}
+
+func (t *Tagger) reportProblems(j *job) {
+	problems := strings.Join(slices.Concat(j.plan.Problems, j.left), "; ")
+	if problems != "" && problems != j.problems {
+		// An event takes at most 1 KiB.
+		t.Events.Eventf(j.node, nil, corev1.EventTypeWarning, "TagsLeftOut", "Tagging", "Left out: %s", strings.ToValidUTF8(problems[:min(len(problems), 1000)], ""))
+	}
+	j.problems = problems
+}
+
+// publish gives each policy its Ready condition.
+func (t *Tagger) publish(ctx context.Context, policies []v1alpha1.TagPolicy) error {
+	failing := maps.Clone(t.nodes)
+	maps.DeleteFunc(failing, func(_ string, p *progress) bool { return p.failures < lasting })
+	failingNodes.Set(float64(len(failing)))
+	for i := range policies {
+		policy := &policies[i]
+		ready := t.readiness(ctx, policy, failing)
+		if ready.ObservedGeneration = policy.Generation; meta.SetStatusCondition(&policy.Status.Conditions, ready) {
+			if err := t.Client.Status().Update(ctx, policy); client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (t *Tagger) readiness(ctx context.Context, policy *v1alpha1.TagPolicy, failing map[string]*progress) metav1.Condition {
+	for _, name := range slices.Sorted(maps.Keys(failing)) {
+		if node := (&corev1.Node{}); t.View.Get(ctx, client.ObjectKey{Name: name}, node) == nil && policy.Spec.NodeSelector.Selects(node.Labels) {
+			return cluster.Condition(v1alpha1.ConditionReady, false, v1alpha1.ReasonCloudError, fmt.Sprintf("Node %s cannot be tagged: %.1000s", name, failing[name].failure.Error()))
+		}
+	}
+	keys := slices.Clone(policy.Spec.AnnotationKeys)
+	for _, rule := range policy.Spec.Tags {
+		keys = append(keys, rule.Key)
+	}
+	if i := slices.IndexFunc(keys, tagrules.Reserved); i >= 0 {
+		return cluster.Condition(v1alpha1.ConditionReady, false, v1alpha1.ReasonReservedKey,
+			fmt.Sprintf("The key %q is reserved for AWS, EKS, Karpenter or kOps, and is never written. The other keys apply.", keys[i]))
+	}
+	if t.DryRun {
+		return cluster.Condition(v1alpha1.ConditionReady, true, v1alpha1.ReasonDryRun, "The controller only logs what it would write.")
+	}
+	return cluster.Condition(v1alpha1.ConditionReady, true, v1alpha1.ReasonReady, "The controller follows this spec.")
+}

@@ -1,0 +1,185 @@
+// Package fakeec2 has a small EC2 that enforces the documented limits on tags, and a front for any EC2 that
+// records calls and injects faults.
+package fakeec2
+
+import (
+	"encoding/xml"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"unicode/utf8"
+)
+
+const (
+	maxTags, maxKey, maxValue = 50, 128, 256
+	maxIDs, maxFilterValues   = 1000, 200
+	// page is small, so that a client which does not follow pages fails.
+	page = 100
+)
+
+// Error is an answer of EC2's.
+type Error struct {
+	Status        int `xml:"-"`
+	Code, Message string
+}
+
+func badRequest(code, format string, args ...any) *Error {
+	return &Error{http.StatusBadRequest, code, fmt.Sprintf(format, args...)}
+}
+
+func (e *Error) send(w http.ResponseWriter) {
+	w.WriteHeader(e.Status)
+	_ = xml.NewEncoder(w).Encode(struct {
+		XMLName xml.Name `xml:"Response"`
+		Error   *Error   `xml:"Errors>Error"`
+	}{Error: e})
+}
+
+type tag struct {
+	Resource string `xml:"resourceId,omitempty"`
+	Key      string `xml:"key"`
+	Value    string `xml:"value"`
+}
+
+type volume struct {
+	ID   string `xml:"ebs>volumeId"`
+	Ends bool   `xml:"ebs>deleteOnTermination"`
+}
+
+type instance struct {
+	ID            string   `xml:"instanceId"`
+	MetadataTags  string   `xml:"metadataOptions>instanceMetadataTags"`
+	Volumes       []volume `xml:"blockDeviceMapping>item"`
+	Interface     string   `xml:"networkInterfaceSet>item>networkInterfaceId"`
+	InterfaceEnds bool     `xml:"networkInterfaceSet>item>attachment>deleteOnTermination"`
+	Tags          []tag    `xml:"tagSet>item"`
+}
+
+type response struct {
+	Launched  []instance `xml:"instancesSet>item"`
+	Described []instance `xml:"reservationSet>item>instancesSet>item"`
+	Tags      []tag      `xml:"tagSet>item"`
+	NextToken string     `xml:"nextToken,omitempty"`
+}
+
+// EC2 serves RunInstances, DescribeInstances, DescribeTags, CreateTags and DeleteTags.
+type EC2 struct {
+	mu        sync.Mutex
+	instances map[string]instance
+	tags      map[string]map[string]string
+}
+
+// New returns an EC2 with no instances.
+func New() *EC2 { return &EC2{instances: map[string]instance{}, tags: map[string]map[string]string{}} }
+
+func (e *EC2) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var answer response
+	var failure *Error
+	switch action := r.FormValue("Action"); action {
+	case "RunInstances":
+		answer.Launched = e.launch(r.Form)
+	case "DescribeInstances", "DescribeTags":
+		answer, failure = e.describe(action, r.Form)
+	case "CreateTags", "DeleteTags":
+		failure = e.write(action, r.Form)
+	default:
+		failure = badRequest("InvalidAction", "The action %s is not valid for this web service.", action)
+	}
+	if failure != nil {
+		failure.send(w)
+		return
+	}
+	_ = xml.NewEncoder(w).Encode(answer)
+}
+
+func (e *EC2) launch(form url.Values) (launched []instance) {
+	newID := func(prefix string) string {
+		id := fmt.Sprintf("%s-%017x", prefix, len(e.tags)+1)
+		e.tags[id] = map[string]string{}
+		return id
+	}
+	count, _ := strconv.Atoi(form.Get("MaxCount"))
+	for range count {
+		i := instance{ID: newID("i"), Interface: newID("eni"), InterfaceEnds: true, MetadataTags: form.Get("MetadataOptions.InstanceMetadataTags")}
+		for _, ends := range numbered(form, "BlockDeviceMapping.%d.Ebs.DeleteOnTermination") {
+			i.Volumes = append(i.Volumes, volume{newID("vol"), ends == "true"})
+		}
+		e.instances[i.ID], launched = i, append(launched, i)
+	}
+	return launched
+}
+
+func (e *EC2) describe(action string, form url.Values) (answer response, _ *Error) {
+	ids := numbered(form, "Filter.1.Value.%d")
+	if len(ids) > maxFilterValues {
+		return answer, badRequest("FilterLimitExceeded", "The maximum number of filter values specified on a single call is %d", maxFilterValues)
+	}
+	from, _ := strconv.Atoi(form.Get("NextToken"))
+	if len(ids) > from+page {
+		ids, answer.NextToken = ids[:from+page], strconv.Itoa(from+page)
+	}
+	for _, id := range ids[from:] {
+		var tags []tag
+		for _, key := range slices.Sorted(maps.Keys(e.tags[id])) {
+			tags = append(tags, tag{id, key, e.tags[id][key]})
+		}
+		if i, ok := e.instances[id]; action == "DescribeTags" {
+			answer.Tags = append(answer.Tags, tags...)
+		} else if ok {
+			i.Tags = tags
+			answer.Described = append(answer.Described, i)
+		}
+	}
+	return answer, nil
+}
+
+// write changes all the resources or none.
+func (e *EC2) write(action string, form url.Values) *Error {
+	ids, keys := numbered(form, "ResourceId.%d"), numbered(form, "Tag.%d.Key")
+	if len(ids) > maxIDs {
+		return badRequest("InvalidParameterValue", "At most %d resources may be given", maxIDs)
+	}
+	changed := map[string]map[string]string{}
+	for _, id := range ids {
+		if e.tags[id] == nil {
+			return badRequest("InvalidID.NotFound", "The ID '%s' does not exist", id)
+		}
+		tags := maps.Clone(e.tags[id])
+		if action == "DeleteTags" && len(keys) == 0 {
+			clear(tags)
+		}
+		for i, key := range keys {
+			field := fmt.Sprintf("Tag.%d.Value", i+1)
+			switch value := form.Get(field); {
+			case action == "DeleteTags":
+				if !form.Has(field) || tags[key] == value {
+					delete(tags, key)
+				}
+			case utf8.RuneCountInString(key) > maxKey, utf8.RuneCountInString(value) > maxValue, strings.HasPrefix(key, "aws:"),
+				e.instances[id].MetadataTags == "enabled" && strings.ContainsAny(key, "/ "):
+				return badRequest("InvalidParameterValue", "'%s' is not a valid tag", key)
+			default:
+				tags[key] = value
+			}
+		}
+		if changed[id] = tags; len(tags) > maxTags {
+			return badRequest("TagLimitExceeded", "The maximum number of Tags for a resource has been reached.")
+		}
+	}
+	maps.Copy(e.tags, changed)
+	return nil
+}
+
+func numbered(form url.Values, format string) (values []string) {
+	for i := 1; form.Has(fmt.Sprintf(format, i)); i++ {
+		values = append(values, form.Get(fmt.Sprintf(format, i)))
+	}
+	return values
+}

@@ -1,0 +1,149 @@
+// Package tagrules decides which cloud tags an instance gets, and which of those it has are Bulkhead's. It does no I/O.
+package tagrules
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/internal/labelrules"
+	"bulkhead.dev/bulkhead/internal/tenancy"
+)
+
+const (
+	// MaxValue is the most characters in a tag's value.
+	MaxValue = 256
+	// Multiple stands for values that are too long together.
+	Multiple = "multiple"
+)
+
+// reserved are the keys of AWS, EKS, Karpenter, kOps and their add-ons. Some get an instance terminated, and some
+// become node labels. IAM ignores the case of a key, so this does too.
+var reserved = regexp.MustCompile(`(?i)^(Name|KubernetesCluster|CSIVolumeName|CSIVolumeSnapshotName)$|^(aws|eks|eksctl|ec2|elasticbeanstalk):|` +
+	`^([^/]*\.)?(karpenter\.sh|k8s\.aws|kubernetes\.io|k8s\.io|amazonaws\.com|aws\.com|eksctl\.io|aws-node-termination-handler)/`)
+
+// Reserved reports whether a key is never written or removed, whatever a policy says.
+func Reserved(key string) bool { return reserved.MatchString(key) }
+
+// Tag is a key with its value.
+type Tag struct{ Key, Value string }
+
+// Policies are those that select a node, sorted by name.
+type Policies []v1alpha1.TagPolicy
+
+// Select keeps the policies that select the node.
+func Select(all []v1alpha1.TagPolicy, node *corev1.Node) Policies {
+	selected := slices.DeleteFunc(slices.Clone(all), func(p v1alpha1.TagPolicy) bool { return !p.Spec.NodeSelector.Selects(node.Labels) })
+	slices.SortFunc(selected, func(a, b v1alpha1.TagPolicy) int { return strings.Compare(a.Name, b.Name) })
+	return selected
+}
+
+// Wish returns the tags that the pods give, the most important first: those of the policies' rules in their order,
+// then those of annotations by key. It also says what it left out. The order of the pods does not matter.
+func (ps Policies) Wish(pods []tenancy.Pod) (tags []Tag, problems []string) {
+	if len(ps) == 0 {
+		return nil, nil
+	}
+	values, left := map[string]sets.Set[string]{}, sets.New[string]()
+	add := func(p tenancy.Pod, key, value string, permitted bool) {
+		value = strings.TrimSpace(value)
+		if err := check(key, value, permitted); err != nil {
+			left.Insert(fmt.Sprintf("tag %q of a pod in namespace %s: %v", key, p.Object.Namespace, err))
+		} else if values[key] == nil {
+			values[key] = sets.New(value)
+		} else {
+			values[key].Insert(value)
+		}
+	}
+	var order []string
+	for _, policy := range ps {
+		for _, rule := range policy.Spec.Tags {
+			order = append(order, rule.Key)
+			for _, p := range pods {
+				if value, ok := lookUp(p, rule.From); ok {
+					add(p, rule.Key, value, true)
+				}
+			}
+		}
+	}
+	for _, p := range pods {
+		for annotation, value := range p.Object.Annotations {
+			if key, ok := strings.CutPrefix(annotation, v1alpha1.TagAnnotationPrefix); ok {
+				// A wildcard must not let a pod add to a tag that the operator takes from elsewhere, such as its tenancy.
+				add(p, key, value, slices.ContainsFunc(ps, func(policy v1alpha1.TagPolicy) bool {
+					return slices.Contains(policy.Spec.AnnotationKeys, key) || (annotates(policy, key) && !slices.Contains(order, key))
+				}))
+			}
+		}
+	}
+	for _, key := range append(order, slices.Sorted(maps.Keys(values))...) {
+		if found, ok := values[key]; ok {
+			tags = append(tags, Tag{key, join(found)})
+			delete(values, key)
+		}
+	}
+	return tags, sets.List(left)
+}
+
+// linger returns how long a tag outlasts its pods. One that no policy covers goes at once.
+func (ps Policies) linger(key string) (longest time.Duration) {
+	for _, policy := range ps {
+		covers := annotates(policy, key) || slices.ContainsFunc(policy.Spec.Tags, func(r v1alpha1.TagRule) bool { return r.Key == key })
+		if covers && policy.Spec.RemoveAfter != nil {
+			longest = max(longest, policy.Spec.RemoveAfter.Duration)
+		}
+	}
+	return longest
+}
+
+func annotates(policy v1alpha1.TagPolicy, key string) bool {
+	return slices.ContainsFunc(policy.Spec.AnnotationKeys, func(pattern string) bool { return labelrules.Matches(pattern, key) })
+}
+
+func lookUp(p tenancy.Pod, from v1alpha1.TagSource) (value string, ok bool) {
+	switch {
+	case from.TenancyKey != "":
+		return p.Tenancy.Value(string(from.TenancyKey))
+	case from.PodLabel != "":
+		value, ok = p.Object.Labels[string(from.PodLabel)]
+	case from.PodAnnotation != "":
+		value, ok = p.Object.Annotations[string(from.PodAnnotation)]
+	default:
+		value, ok = p.Namespace.Labels[string(from.NamespaceLabel)]
+	}
+	return value, ok
+}
+
+func check(key, value string, permitted bool) error {
+	switch {
+	case Reserved(key):
+		return errors.New("the key is reserved for AWS, EKS, Karpenter or kOps")
+	case !permitted:
+		return errors.New("no TagPolicy lets an annotation set it")
+	case utf8.RuneCountInString(value) > MaxValue:
+		return fmt.Errorf("its value has more than %d characters", MaxValue)
+	case strings.ContainsFunc(value, func(r rune) bool { return !unicode.IsPrint(r) || r == utf8.RuneError }):
+		return errors.New("its value has a character that cannot be printed")
+	case strings.HasPrefix(strings.ToLower(value), "aws:"):
+		return errors.New("its value starts with aws:, which is reserved")
+	}
+	return nil
+}
+
+func join(values sets.Set[string]) string {
+	joined := strings.TrimSpace(strings.Join(sets.List(values), " "))
+	if utf8.RuneCountInString(joined) > MaxValue {
+		return Multiple
+	}
+	return joined
+}
