@@ -20,6 +20,8 @@ const (
 	MaxFiles    = 64
 	MaxFileSize = 64 << 10
 	MaxLabels   = 128
+	// Past this many, bad lines are only counted: a stray log file must not use up the labeler's memory.
+	maxBadLines = 100
 )
 
 // leftover matches hidden files, among them a ConfigMap volume's ..data, and what editors and packages leave behind.
@@ -41,7 +43,7 @@ func (s Source) Read(_ context.Context, last map[string]string) (source.Reading,
 	if len(entries) > MaxFiles {
 		return source.Reading{}, fmt.Errorf("%s has %d files, and may have %d", s.Dir, len(entries), MaxFiles)
 	}
-	reading, unread := source.Reading{Labels: map[string]string{}}, false
+	reading, unread, bad := source.Reading{Labels: map[string]string{}}, false, 0
 	for _, entry := range entries {
 		path := filepath.Join(s.Dir, entry.Name())
 		text, err := source.ReadFile(path, MaxFileSize)
@@ -51,9 +53,14 @@ func (s Source) Read(_ context.Context, last map[string]string) (source.Reading,
 		}
 		for _, line := range parse(text) {
 			if err := add(reading.Labels, line); err != nil {
-				reading.Problems = append(reading.Problems, fmt.Sprintf("%s:%d: %v", path, line.number, err))
+				if bad++; bad <= maxBadLines {
+					reading.Problems = append(reading.Problems, fmt.Sprintf("%s:%d: %v", path, line.number, err))
+				}
 			}
 		}
+	}
+	if bad > maxBadLines {
+		reading.Problems = append(reading.Problems, fmt.Sprintf("%s has %d more bad lines", s.Dir, bad-maxBadLines))
 	}
 	// A label that is missing may be in a file that could not be read.
 	for _, key := range slices.Sorted(maps.Keys(last)) {

@@ -13,7 +13,8 @@ import (
 )
 
 var (
-	lineEnd = regexp.MustCompile(`\r*\n|\r`)
+	// A file that was converted twice has CR CR LF.
+	lineEnd = regexp.MustCompile(`\r{0,2}\n|\r`)
 	// A # inside a word is no comment: a=b#c is refused rather than read as a=b.
 	comment = regexp.MustCompile(`(^|[\s\pZ])#.*`)
 )

@@ -3,7 +3,6 @@ package nvidia
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -60,19 +59,27 @@ func (s Source) Read(_ context.Context, last map[string]string) (source.Reading,
 	}
 	driver := open(s.libraryPath())
 	if status := driver.Init(); status != nvml.SUCCESS {
-		if len(classes) == 0 {
-			return source.Reading{}, nil
-		}
-		early := s.hardware(classes)
-		early[domain+"gpu.count"] = strconv.Itoa(len(classes))
-		return source.Reading{Labels: source.Merge(early, last), Pending: true, Problems: []string{fmt.Sprintf("waiting for the driver: %v", status)}}, nil
+		return s.waiting(classes, last, status.String()), nil
 	}
 	defer driver.Shutdown()
 	labels, err := describe(driver, s.MIG)
-	if err != nil || len(labels) == 0 {
-		return source.Reading{Pending: len(classes) > 0}, err
+	if err != nil {
+		return source.Reading{}, err
+	}
+	if len(labels) == 0 {
+		return s.waiting(classes, last, "it lists no GPU"), nil
 	}
 	return source.Reading{Labels: source.Merge(s.hardware(classes), labels)}, nil
+}
+
+// waiting is the reading while the driver tells nothing. With no GPU on the bus there is nothing to wait for.
+func (s Source) waiting(classes []string, last map[string]string, cause string) source.Reading {
+	if len(classes) == 0 {
+		return source.Reading{}
+	}
+	early := s.hardware(classes)
+	early[domain+"gpu.count"] = strconv.Itoa(len(classes))
+	return source.Reading{Labels: source.Merge(early, last), Pending: true, Problems: []string{"waiting for the driver: " + cause}}
 }
 
 // libraryPath falls back on the bare name, which the dynamic linker looks for.

@@ -1,7 +1,6 @@
 package nvidia
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -38,14 +37,17 @@ func gpuClasses(sysfs string) (classes []string, err error) {
 
 // hardware returns the labels that need no driver. The product and the memory do: PCI has other names for them.
 func (s Source) hardware(classes []string) map[string]string {
-	mode := unknown
+	mode, machine := unknown, unknown
 	if distinct := slices.Compact(slices.Sorted(slices.Values(classes))); len(distinct) == 1 {
 		mode = modes[distinct[0]]
+	}
+	if name, err := os.ReadFile(filepath.Join(s.Sysfs, "class/dmi/id/product_name")); err == nil {
+		machine = words(string(name))
 	}
 	return map[string]string{
 		domain + "gpu.present": "true",
 		domain + "gpu.mode":    mode,
-		domain + "gpu.machine": words(cmp.Or(attribute(s.Sysfs, "class/dmi/id/product_name"), unknown)),
+		domain + "gpu.machine": machine,
 	}
 }
 

@@ -47,11 +47,13 @@ func ReadCatalogue(text string) (Catalogue, error) {
 	if text == "" {
 		return c, nil
 	}
-	if err := json.Unmarshal([]byte(text), &c); err != nil {
-		return Catalogue{}, fmt.Errorf("ConfigMap %s is damaged; mend it, or delete it to learn afresh: %w", v1alpha1.CatalogueName, err)
-	}
+	// The version comes first, since a later release's entries may not parse.
+	err := json.Unmarshal([]byte(text), &c)
 	if c.Version > catalogueVersion {
 		return Catalogue{}, fmt.Errorf("ConfigMap %s has version %d, from a later release of Bulkhead", v1alpha1.CatalogueName, c.Version)
+	}
+	if err != nil {
+		return Catalogue{}, fmt.Errorf("ConfigMap %s is damaged; mend it, or delete it to learn afresh: %w", v1alpha1.CatalogueName, err)
 	}
 	return c, nil
 }

@@ -78,8 +78,10 @@ func dropMinValues(pool *unstructured.Unstructured) error {
 
 // Expectation returns what a variant, or a variant's twin, adds to its source.
 func (p *Pool) Expectation() (e v1alpha1.Expectation, ok bool) {
-	_, derived := p.Source()
-	return e, derived && json.Unmarshal([]byte(p.GetAnnotations()[v1alpha1.VariantAnnotation]), &e) == nil
+	if _, derived := p.Source(); !derived || json.Unmarshal([]byte(p.GetAnnotations()[v1alpha1.VariantAnnotation]), &e) != nil {
+		return v1alpha1.Expectation{}, false
+	}
+	return e, true
 }
 
 // Tripped returns why the breaker stopped the pool, or nothing.
