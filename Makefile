@@ -1,36 +1,72 @@
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+CHART := manifests/chart
+VERSION := $(shell sed -n 's/^appVersion: //p' $(CHART)/Chart.yaml)
 KUBERNETES := v1.37.2
-GOLANGCI_LINT := v2.15.0
+# The name that make dist gives the image, in its tar and in install.yaml.
+REPOSITORY ?= bulkhead
 
 # Every program is compiled with the same flags, so that they share one build cache.
 STAMP := k8s.io/component-base/version
 LDFLAGS := -s -w -X $(STAMP).gitVersion=$(KUBERNETES) -X $(STAMP).gitMajor=1 -X $(STAMP).gitMinor=$(word 2,$(subst ., ,$(KUBERNETES)))
-OUR_LDFLAGS := $(LDFLAGS) -X bulkhead.dev/bulkhead/internal/version.release=$(VERSION)
+OUR_LDFLAGS := $(subst $(KUBERNETES),$(KUBERNETES)+bulkhead-$(VERSION),$(LDFLAGS)) -X bulkhead.dev/bulkhead/internal/version.release=$(VERSION)
 
-TOOLS := kube-scheduler kube-apiserver kube-controller-manager kubectl etcd kwok karpenter
+CLUSTER_TOOLS := kube-scheduler kube-apiserver kube-controller-manager kubectl etcd kwok karpenter
+NODE_TOOLS := kubeadm kubelet kube-proxy
 package.etcd := go.etcd.io/etcd/server/v3
 package.kwok := sigs.k8s.io/kwok/cmd/kwok
 package.karpenter := sigs.k8s.io/karpenter/kwok
 
-# Scenarios mostly wait, so more clusters run at once than there are cores.
-PARALLEL ?= 4
+# These need other versions of our dependencies, so they are not tools of this module.
+module.golangci-lint := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+module.helm := helm.sh/helm/v4/cmd/helm@v4.3.2
+module.kind := sigs.k8s.io/kind@v0.33.0
+HELM ?= $(or $(shell command -v helm),$(CURDIR)/bin/helm)
+RENDER = '$(HELM)' template bulkhead $(CHART) --namespace=bulkhead-system --kube-version=$(KUBERNETES) --set=createNamespace=true
 
-.PHONY: help build programs up down demo test test-ec2 soak generate lint
+# Scenarios mostly wait, so more clusters run at once than there are cores.
+PARALLEL ?= 5
+
+export HELM
+export IMAGE := $(REPOSITORY):$(VERSION)
+export IMAGE_TAR := dist/bulkhead-$(VERSION)-image.tar
+export CHART_TGZ := dist/bulkhead-$(VERSION).tgz
+CERTIFICATES := $(firstword $(wildcard /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt))
+
+.PHONY: help build programs install dist up down demo test test-ec2 soak bench kind-suite e2e-kind e2e-kind-offline generate lint
 .DELETE_ON_ERROR:
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-18s %s\n", $$1, $$2}' Makefile
 
-build: $(TOOLS:%=bin/%) programs ## Build Bulkhead and the local cluster's programs into bin/
+build: $(CLUSTER_TOOLS:%=bin/%) programs ## Build Bulkhead and the local cluster's programs into bin/
 
 programs:
 	@echo "Building Bulkhead"
 	@go build -ldflags '$(OUR_LDFLAGS)' -o bin/ ./cmd/... ./e2e/cmd/...
 
-$(TOOLS:%=bin/%): bin/%: go.mod
-	@echo "Building $* (the first time, the seven tools take about 10 minutes on 2 cores)"
+$(addprefix bin/,$(CLUSTER_TOOLS) $(NODE_TOOLS)): bin/%: go.mod
+	@echo "Building $* (up to 4 minutes the first time, on 2 cores)"
 	@go build -ldflags '$(LDFLAGS)' -o $@ $(or $(package.$*),k8s.io/kubernetes/cmd/$*)
 	@touch $@
+
+bin/golangci-lint bin/kind: bin/%:
+	GOBIN='$(CURDIR)/bin' go install $(module.$*)
+
+$(CURDIR)/bin/helm:
+	GOBIN='$(CURDIR)/bin' go install $(module.helm)
+
+bin/image: build/image/main.go go.mod
+	go build -o $@ ./build/image
+
+install: ## Put the four programs in GOBIN
+	go install -ldflags '$(OUR_LDFLAGS)' ./cmd/...
+
+dist: programs bin/image $(HELM) ## Write the image, the chart, install.yaml and the kubectl plugin into dist/
+	@mkdir -p dist
+	bin/image -tag='$(IMAGE)' -out=$(IMAGE_TAR) -command=bulkhead-controller LICENSE:/LICENSE $(CERTIFICATES):/etc/ssl/certs/ca-certificates.crt \
+		$(foreach part,controller scheduler labeler,bin/bulkhead-$(part):/usr/local/bin/bulkhead-$(part)) $(wildcard /usr/share/doc/libc6/copyright)
+	'$(HELM)' package $(CHART) --destination=dist
+	$(RENDER) --set-string=image.repository='$(REPOSITORY)' >dist/install.yaml
+	cp bin/kubectl-bulkhead dist/
 
 up: build ## Start the local cluster
 	@bin/local-cluster up
@@ -42,22 +78,33 @@ down: ## Stop the local cluster and remove its state
 demo: build ## Run the examples on a cluster of their own, and show the result
 	@exec bin/local-cluster demo
 
-test: build ## Run the unit tests and the scenarios
+test: build $(HELM) ## Run the unit tests and the scenarios
 	go test -count=1 -timeout=40m -parallel=$(PARALLEL) ./...
 
 test-ec2: build ## Run the tag scenarios against moto_server, which must be on PATH
 	go test -count=1 -run='^TestTagsFollowPods$$' ./e2e -args -moto=moto_server
 
-soak: build ## Run the long scenarios
-	go test -count=1 -timeout=90m -parallel=1 -tags=soak -run='^TestSoak|TestControllerOutage|TestPluginSeparates' -v ./e2e
+soak: build ## Run the long scenarios, and those with time limits, one at a time
+	go test -count=1 -timeout=3h -parallel=1 -tags=soak -run='^TestSoak|TestControllerOutage|TestPluginSeparates|TestTagsFollow' -v ./e2e $(SOAK_ARGS)
 
-generate: ## Write the CRDs and the deep-copy functions
+bench: build ## Measure Bulkhead beside its peers, and write bin/bench.json
+	go test -timeout=3h -run='^$$' -bench=. -benchtime=1x ./e2e
+
+kind-suite: dist bin/kind bin/kubectl
+	bin/image -tag=bulkhead-e2e/pause:local -out=bin/pause.tar -command=pause bin/pause:/usr/local/bin/pause
+	go test -c -tags=kind -o bin/kind.test ./e2e
+
+e2e-kind: kind-suite ## Run the suite for real kubelets on kind
+	e2e/kind
+
+e2e-kind-offline: kind-suite build $(NODE_TOOLS:%=bin/%) ## The same where no image can be pulled
+	e2e/kind-offline/run
+
+generate: $(HELM) ## Write the CRDs, the deep-copy functions and install.yaml
 	go tool controller-gen object paths=./api/... paths=./internal/nodepool
-	go tool controller-gen crd paths=./api/... output:crd:dir=manifests/crds
+	go tool controller-gen crd paths=./api/... output:crd:dir=$(CHART)/files/crds
+	rendered=$$($(RENDER)) && printf '%s\n' '# Generated from the chart by make generate. Do not edit.' "$$rendered" | grep -v '^ *$$' >manifests/install.yaml
 
-lint: bin/golangci-lint ## Run golangci-lint on all code
+lint: bin/golangci-lint $(HELM) ## Lint all code, and the chart
 	bin/golangci-lint run ./...
-
-bin/golangci-lint: Makefile
-	GOBIN='$(CURDIR)/bin' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT)
-	@touch $@
+	'$(HELM)' lint --strict $(CHART) --namespace=bulkhead-system --kube-version=$(KUBERNETES)

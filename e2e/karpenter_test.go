@@ -127,6 +127,7 @@ func TestPodsGetTheRightNodeOnce(t *testing.T) {
 			return errors.Join(equal("tenancies", w.status().Tenancies, 0), equal("misfits", w.status().MisfitPods, 1))
 		})
 		w.must(equal("its state", w.node(invented.Name).Labels[v1alpha1.StateLabel], ""))
+		w.clear()
 	})
 
 	w.step("a blanket toleration while a twin's node boots", func(w *world) {
@@ -136,9 +137,9 @@ func TestPodsGetTheRightNodeOnce(t *testing.T) {
 		released := make(chan struct{})
 		w.holdNodes(map[string]chan struct{}{"test-zone-a": released})
 		w.create(deployment(1, pod("first", teamB, selecting(zone+"=test-zone-a"))))
-		w.eventually("a twin's node is on its way", func() error { return equal("NodeClaims", len(w.nodeClaims()), 2) })
+		w.eventually("a twin's node is on its way", func() error { return equal("NodeClaims", len(w.nodeClaims()), 1) })
 		w.create(deployment(1, pod("blanket", shared, toleratingAny(""))))
-		w.eventually("a shared node is too", func() error { return equal("NodeClaims", len(w.nodeClaims()), 3) })
+		w.eventually("a shared node is too", func() error { return equal("NodeClaims", len(w.nodeClaims()), 2) })
 		close(released)
 		w.complete(append(w.running("blanket", 1), w.running("first", 1)...)...)
 		w.delete(booting)

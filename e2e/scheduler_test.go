@@ -174,6 +174,9 @@ func TestTwoProfilesInPlaceOfTheStockScheduler(t *testing.T) {
 }
 
 func inPlace(w *world) {
+	w.apply(policy(releaseAfter("1s")))
+	w.join(nodes(3, "first")...)
+	w.claimAndRelease()
 	w.apply(policy())
 	w.join(nodes(60, "node")...)
 	w.run(many(60, "pod", func(name string, i int) *corev1.Pod {
@@ -189,5 +192,5 @@ func inPlace(w *world) {
 		}
 	})...)
 	v := w.verdict()
-	w.must(equal("claims", v.Claims, 6), equal("claims that a shared pod overtook", v.Overtaken, 0))
+	w.must(equal("claims", v.Claims, 2+6), equal("claims that a shared pod overtook", v.Overtaken, 0))
 }

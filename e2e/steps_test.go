@@ -249,3 +249,24 @@ func (w *world) forbid(rule, label string) (lift func()) {
 		w.must(err)
 	}
 }
+
+// claimAndRelease is the whole story in short. It needs three vacant nodes, and a policy that releases soon.
+func (w *world) claimAndRelease() {
+	w.Helper()
+	tenants := []*corev1.Pod{pod("named", teamA, ours, app("tenant")), pod("plain", superset, app("tenant"))}
+	w.run(tenants...)
+	w.running("tenant", 2)
+	others := append(pods(4, "shared", shared, app("other"), selecting("pool=shared")), pods(4, "blanket", shared, app("other"), selecting("pool=shared"), toleratingAny(""))...)
+	w.run(others...)
+	w.must(equal("shared nodes", nodeNames(w.running("other", 8)).Len(), 1))
+	for _, p := range tenants {
+		w.must(isolated(w.node(p.Spec.NodeName), p.Annotations[history.Wants]))
+		w.Logf("%s is Running on %s, tainted %v", p.Name, p.Spec.NodeName, w.node(p.Spec.NodeName).Spec.Taints)
+	}
+	for _, p := range append(tenants, others...) {
+		w.delete(p)
+	}
+	for _, p := range tenants {
+		w.released(node(p.Spec.NodeName))
+	}
+}

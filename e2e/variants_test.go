@@ -81,6 +81,7 @@ func TestALateDriverCostsOneNode(t *testing.T) {
 	w.eventually("a node is launched", func() error { return equal("nodes", len(w.nodes()), 1) })
 	n := w.nodes()[0]
 	w.judged(n.Name, "nvidia.com/gpu.present", v1alpha1.VerdictApplied)
+	w.eventually("the node is registered", func() error { return has(w.node(n.Name), "karpenter.sh/registered=true") })
 	unchanged := w.steady()
 	w.holds(time.Minute, "the one node waits", func() error {
 		return errors.Join(unchanged(), equal("waiting", hasTaint(w.node(n.Name), v1alpha1.ReadinessTaint), true))

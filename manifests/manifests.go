@@ -5,5 +5,5 @@ import "embed"
 
 // Files holds this directory's YAML.
 //
-//go:embed *.yaml aws crds scheduler examples
+//go:embed install.yaml chart/files/scheduler.yaml scheduler
 var Files embed.FS

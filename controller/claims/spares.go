@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
-	"bulkhead.dev/bulkhead/controller/cluster"
 	"bulkhead.dev/bulkhead/internal/tenancy"
 )
 
@@ -84,7 +83,7 @@ func (r *Reconciler) addSpares(ctx context.Context, rules *tenancy.Rules, lackin
 		if err != nil {
 			return err
 		}
-		if cluster.HasWorkload(nominees) {
+		if tenancy.HasWorkload(nominees) {
 			continue
 		}
 		if err := r.write(ctx, node, tenancy.Edit(node).Spare(), actionSpare); err != nil {

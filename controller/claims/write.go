@@ -41,7 +41,10 @@ var writes = prometheus.NewCounterVec(prometheus.CounterOpts{
 	Help: "Writes to nodes for isolation, by action.",
 }, []string{"action"})
 
-func registerMetrics() error { return metrics.Registry.Register(writes) }
+func registerMetrics() error {
+	writes.WithLabelValues(actionRelease.label)
+	return metrics.Registry.Register(writes)
+}
 
 // write patches the node, on the condition that it is unchanged, unless the draft changes nothing.
 func (r *Reconciler) write(ctx context.Context, node *corev1.Node, draft *tenancy.Draft, act action) error {

@@ -27,6 +27,9 @@ const (
 	fieldNominated = "status.nominatedNodeName"
 	fieldStamp     = "stamp"
 	fieldMarks     = "marks"
+
+	// stampWaiting is a key of fieldStamp beside the ids.
+	stampWaiting = "waiting"
 )
 
 // FieldProviderID indexes nodes, and NodeClaims, by their instance.
@@ -104,10 +107,14 @@ func NewView(ctx context.Context, mgr manager.Manager, extra []string) (*View, e
 		Index(ctx, mgr, &corev1.Pod{}, fieldNodeName, func(pod *corev1.Pod) []string { return []string{pod.Spec.NodeName} }),
 		Index(ctx, mgr, &corev1.Pod{}, fieldNominated, func(pod *corev1.Pod) []string { return []string{pod.Status.NominatedNodeName} }),
 		Index(ctx, mgr, &corev1.Pod{}, fieldStamp, func(pod *corev1.Pod) []string {
-			if t, ok := tenancy.Stamped(pod); ok {
-				return []string{t.ID()}
+			t, ok := tenancy.Stamped(pod)
+			gated := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonSchedulingGated })
+			if !ok {
+				return nil
+			} else if pod.Spec.NodeName == "" && !gated && tenancy.DaemonSetOwner(pod) == nil {
+				return []string{t.ID(), stampWaiting}
 			}
-			return nil
+			return []string{t.ID()}
 		}),
 		Index(ctx, mgr, &corev1.Node{}, fieldMarks, func(node *corev1.Node) []string {
 			return []string{node.Labels[v1alpha1.TenancyLabel], node.Labels[v1alpha1.StateLabel]}

@@ -163,12 +163,7 @@ func (v *View) Vacant(ctx context.Context, rules *tenancy.Rules, n tenancy.Node)
 		return false, nil
 	}
 	residents, err := v.Residents(ctx, rules, n.Object)
-	return err == nil && !HasWorkload(residents), err
-}
-
-// HasWorkload reports whether any of the pods makes a node occupied.
-func HasWorkload(pods []tenancy.Pod) bool {
-	return slices.ContainsFunc(pods, func(p tenancy.Pod) bool { return p.Role == tenancy.Workload })
+	return err == nil && !tenancy.HasWorkload(residents), err
 }
 
 // TenancyOf returns the pairs behind an id, from any cached pod that records them.
@@ -179,6 +174,13 @@ func (v *View) TenancyOf(ctx context.Context, id string) (tenancy.Tenancy, bool,
 	}
 	t, ok := tenancy.Stamped(&list.Items[0])
 	return t, ok, nil
+}
+
+// Waiting counts the cached tenant pods that could be scheduled and have no node.
+func (v *View) Waiting(ctx context.Context) (int, error) {
+	var list corev1.PodList
+	err := v.List(ctx, &list, client.MatchingFields{fieldStamp: stampWaiting})
+	return len(list.Items), err
 }
 
 // NodesOf returns the cached nodes that have an id, or a NodeState.

@@ -83,39 +83,50 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	case apierrors.IsConflict(err):
 		return reconcile.Result{RequeueAfter: staleRetry}, nil
 	case errors.Is(err, tenancy.ErrNewerRecord):
-		log.FromContext(ctx).Info("Leaving the node alone", "reason", err.Error())
-		return reconcile.Result{}, nil
+		log.FromContext(ctx).Info("Leaving the node's labels alone", "reason", err.Error())
+	case client.IgnoreNotFound(err) != nil && after > 0:
+		log.FromContext(ctx).Error(err, "Cannot label the node")
+		after = min(after, time.Second)
 	case err != nil:
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
 	return reconcile.Result{RequeueAfter: after}, nil
 }
 
+// sync returns how long the node may yet keep its readiness taint. No failure holds that past its timeout.
 func (r *Reconciler) sync(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
 	node, a, err := r.read(ctx, key)
 	if err != nil || node == nil {
 		return 0, err
 	}
+	waiting, err := r.label(ctx, node, a)
+	if apierrors.IsConflict(err) {
+		return 0, err
+	} else if err != nil {
+		waiting = "labelling fails: " + err.Error()
+	}
+	after, openErr := r.open(ctx, node, waiting)
+	return after, errors.Join(openErr, err)
+}
+
+// label updates the node that it is given, and says what its labels still wait for.
+func (r *Reconciler) label(ctx context.Context, node *corev1.Node, a *v1alpha1.NodeAnnouncement) (string, error) {
 	all, err := r.View.LabelRules(ctx, r.Protected)
 	if err != nil {
-		return 0, err
+		return "", err
 	}
 	rules := all.ForNode(node)
 	scene, err := r.karpenter.scene(ctx, node, a != nil)
 	if err != nil {
-		return 0, err
+		return "", err
 	}
 	if cause := rules.Disproof(scene, a); cause != "" {
-		if err := r.trip(ctx, scene.Pool, cause); err != nil {
-			return 0, err
-		}
+		err = r.trip(ctx, scene.Pool, cause)
 	}
-	if a != nil {
-		if node, err = r.apply(ctx, rules, scene, a); err != nil {
-			return 0, err
-		}
+	if err == nil && a != nil {
+		err = r.apply(ctx, rules, scene, a)
 	}
-	return r.open(ctx, node, awaited(all, rules, node, a))
+	return awaited(all, rules, node, a), err
 }
 
 // read returns nil for what does not exist. It deletes an announcement that has outlived its node.
@@ -138,30 +149,32 @@ func (r *Reconciler) read(ctx context.Context, key client.ObjectKey) (*corev1.No
 }
 
 // apply writes the Node before the NodeClaim, or Karpenter could copy a label to it that we then take for another's.
-func (r *Reconciler) apply(ctx context.Context, rules labelrules.Rules, s labelrules.Scene, a *v1alpha1.NodeAnnouncement) (*corev1.Node, error) {
+func (r *Reconciler) apply(ctx context.Context, rules labelrules.Rules, s labelrules.Scene, a *v1alpha1.NodeAnnouncement) error {
 	out, err := rules.Sync(s, a)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	node := s.Node.DeepCopy()
-	if node.ObjectMeta = out.Node; relabelled(s.Node.ObjectMeta, out.Node) {
+	if relabelled(s.Node.ObjectMeta, out.Node) {
+		node := s.Node.DeepCopy()
+		node.ObjectMeta = out.Node
 		if err := r.patch(ctx, s.Node, node); err != nil {
-			return nil, err
+			return err
 		}
+		s.Node.ObjectMeta = node.ObjectMeta
 	}
 	if s.Claim != nil && relabelled(s.Claim.ObjectMeta, out.Claim) {
 		claim := s.Claim.DeepCopy()
 		claim.ObjectMeta = out.Claim
 		if err := r.patch(ctx, s.Claim, claim); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if equality.Semantic.DeepEqual(a.Status, out.Status) {
-		return node, nil
+		return nil
 	}
 	judged := a.DeepCopy()
 	judged.Status = out.Status
-	return node, r.Client.Status().Update(ctx, judged)
+	return r.Client.Status().Update(ctx, judged)
 }
 
 // patch fails if the object has changed, so that no other writer's label or taint is lost.

@@ -95,7 +95,7 @@ func (f *family) describeVariants() (all []v1alpha1.VariantStatus) {
 			v.Reason, v.Message = v1alpha1.ReasonRetiring, pool.Tripped()
 		} else if cause := f.tripped(stopped); cause != "" {
 			v.Reason, v.Message = v1alpha1.ReasonTripped, fmt.Sprintf(
-				"NodePool %s launches no more nodes: %s. Mend the expectation, or remove the pool's annotation %s.", stopped, cause, v1alpha1.TrippedAnnotation)
+				"NodePool %s launches no more nodes: %s. Mend the expectation, or remove that node and then the pool's annotation %s.", stopped, cause, v1alpha1.TrippedAnnotation)
 		}
 		all = append(all, v)
 	}

@@ -31,6 +31,7 @@ var (
 	}, []string{"state"})
 	tenanciesGauge = prometheus.NewGauge(prometheus.GaugeOpts{Name: "bulkhead_tenancies", Help: "Tenancies that have a node."})
 	misfitsGauge   = prometheus.NewGauge(prometheus.GaugeOpts{Name: "bulkhead_misfit_pods", Help: "Pods on a node of another tenancy."})
+	waitingGauge   = prometheus.NewGauge(prometheus.GaugeOpts{Name: "bulkhead_waiting_pods", Help: "Tenant pods that have no node."})
 	mixedGauge     = prometheus.NewGauge(prometheus.GaugeOpts{Name: "bulkhead_mixed_nodes", Help: "Isolated nodes that have a pod of another tenancy."})
 )
 
@@ -50,7 +51,7 @@ func (r *Reconciler) setupCensus(mgr manager.Manager) error {
 			Watches(&appsv1.DaemonSet{}, later, cluster.SpecChanges).
 			Complete(reconcile.Func(r.takeCensus)),
 	}
-	for _, c := range []prometheus.Collector{nodesGauge, tenanciesGauge, misfitsGauge, mixedGauge} {
+	for _, c := range []prometheus.Collector{nodesGauge, tenanciesGauge, misfitsGauge, waitingGauge, mixedGauge} {
 		errs = append(errs, metrics.Registry.Register(c))
 	}
 	return errors.Join(errs...)
@@ -76,6 +77,11 @@ func (r *Reconciler) takeCensus(ctx context.Context, _ reconcile.Request) (recon
 		c.count(s)
 	}
 	c.publish()
+	waiting, err := r.View.Waiting(ctx)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	waitingGauge.Set(float64(waiting))
 
 	separated := cluster.Condition(v1alpha1.ConditionSeparated, true, "NoMisfits", "Every pod runs on a node of its tenancy.")
 	if len(c.misfits) > 0 {
@@ -102,7 +108,7 @@ func (c *census) count(s scene) {
 	switch {
 	case s.node.State == v1alpha1.NodeClaimed:
 		c.claimed++
-	case s.policy.Declared.Claimable(s.node) && !cluster.HasWorkload(s.residents):
+	case s.policy.Declared.Claimable(s.node) && !tenancy.HasWorkload(s.residents):
 		c.vacant++
 		if tenancy.HasTaint(s.node.Object, v1alpha1.GuardTaint) {
 			c.spare++

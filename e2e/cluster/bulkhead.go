@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,7 +20,7 @@ import (
 )
 
 func (c *Cluster) installBulkhead(ctx context.Context) error {
-	files := []string{"crds/*.yaml", "rbac.yaml", "admission.yaml"}
+	files := []string{"install.yaml"}
 	if c.InPlace {
 		files = append(files, "scheduler/in-place-rbac.yaml")
 	}
@@ -27,6 +28,10 @@ func (c *Cluster) installBulkhead(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// The programs run as processes here.
+	objects = slices.DeleteFunc(objects, func(o client.Object) bool {
+		return slices.Contains([]string{"Deployment", "DaemonSet", "PodDisruptionBudget", "Service"}, o.GetObjectKind().GroupVersionKind().Kind)
+	})
 	return c.create(ctx, append(objects, &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.Namespace, Name: "bulkhead-webhook"},
 		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "localhost"},
@@ -47,7 +52,7 @@ func (c *Cluster) startBulkhead(ctx context.Context) error {
 
 // SchedulerConfig returns the shipped configuration, pointed at this cluster.
 func (c *Cluster) SchedulerConfig(ctx context.Context) (*configv1.KubeSchedulerConfiguration, error) {
-	file := "scheduler/beside.yaml"
+	file := "chart/files/scheduler.yaml"
 	kubeconfig, err := c.AccountKubeconfig(ctx, Scheduler, nil)
 	if c.InPlace {
 		file = "scheduler/in-place.yaml"

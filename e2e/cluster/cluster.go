@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -86,6 +87,19 @@ func Start(ctx context.Context, o Options) (_ *Cluster, err error) {
 		}
 	}
 	return c, nil
+}
+
+// Attach returns a cluster that someone else runs. It has no processes.
+func Attach(kubeconfig string, o Options) (*Cluster, error) {
+	c := &Cluster{Options: o, Kubeconfig: kubeconfig}
+	var binErr, configErr error
+	c.Bin, binErr = filepath.Abs(o.Bin)
+	c.Config, configErr = clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err := errors.Join(binErr, configErr); err != nil {
+		return nil, err
+	}
+	c.Config.QPS = -1
+	return c, c.connect()
 }
 
 // Stop ends every process. The state is not meant to be used again, so none gets time to save any.

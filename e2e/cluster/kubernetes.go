@@ -25,13 +25,6 @@ import (
 // KWOKAnnotation, with the value fake, has KWOK play a node's kubelet.
 const KWOKAnnotation = "kwok.x-k8s.io/node"
 
-// Scheme returns the kinds that the cluster's client knows.
-func Scheme() (*runtime.Scheme, error) {
-	kinds := runtime.NewScheme()
-	addKarpenterKinds(kinds)
-	return kinds, errors.Join(scheme.AddToScheme(kinds), apiextensionsv1.AddToScheme(kinds), v1alpha1.AddToScheme(kinds))
-}
-
 func (c *Cluster) startAPIServer(ctx context.Context) error {
 	ports, err := FreePorts(3)
 	if err := errors.Join(err, c.makeCredentials()); err != nil {
@@ -71,14 +64,17 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 			return err
 		}
 	}
-	kinds, err := Scheme()
-	if err != nil {
-		return err
+	c.Kubeconfig, err = c.writeKubeconfig("kubeconfig", c.Config.BearerToken)
+	return errors.Join(err, c.connect())
+}
+
+func (c *Cluster) connect() error {
+	kinds := runtime.NewScheme()
+	addKarpenterKinds(kinds)
+	err := errors.Join(scheme.AddToScheme(kinds), apiextensionsv1.AddToScheme(kinds), v1alpha1.AddToScheme(kinds))
+	if err == nil {
+		c.Client, err = client.NewWithWatch(c.Config, client.Options{Scheme: kinds})
 	}
-	if c.Kubeconfig, err = c.writeKubeconfig("kubeconfig", c.Config.BearerToken); err != nil {
-		return err
-	}
-	c.Client, err = client.NewWithWatch(c.Config, client.Options{Scheme: kinds})
 	return err
 }
 

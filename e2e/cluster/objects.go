@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"os/exec"
 	"path/filepath"
 
@@ -64,9 +65,9 @@ func (c *Cluster) create(ctx context.Context, objects ...client.Object) error {
 	return nil
 }
 
-// Kubectl returns a kubectl command for this cluster.
+// Kubectl returns a kubectl command for this cluster, which finds the plugin.
 func (c *Cluster) Kubectl(ctx context.Context, args ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, filepath.Join(c.Bin, "kubectl"), args...)
-	command.Env = append(command.Environ(), "KUBECONFIG="+c.Kubeconfig, "KUBECACHEDIR="+c.path("kubectl-cache"))
+	command.Env = append(command.Environ(), "KUBECONFIG="+c.Kubeconfig, "KUBECACHEDIR="+c.path("kubectl-cache"), "PATH="+c.Bin+string(os.PathListSeparator)+os.Getenv("PATH"))
 	return command
 }

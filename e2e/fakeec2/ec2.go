@@ -96,7 +96,7 @@ func (e *EC2) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		failure.send(w)
 		return
 	}
-	_ = xml.NewEncoder(w).Encode(answer)
+	_ = xml.NewEncoder(w).EncodeElement(answer, xml.StartElement{Name: xml.Name{Local: r.FormValue("Action") + "Response"}})
 }
 
 func (e *EC2) launch(form url.Values) (launched []instance) {

@@ -50,7 +50,7 @@ func safeParts(term corev1.NodeSelectorTerm, variants []v1alpha1.VariantStatus) 
 	for _, v := range variants {
 		r := regionOf(v.Requirements)
 		reachable := !allowed.and(r).and(region{tenancy.NodePoolLabel: {listed: families[v.Source]}}).empty()
-		if v.Reason == v1alpha1.ReasonReady && reachable && rulesOut(term, v.Labels) {
+		if v.Reason != v1alpha1.ReasonRetiring && reachable && rulesOut(term, v.Labels) {
 			unsafe[v.Source] = unite(unsafe[v.Source], r)
 		}
 	}

@@ -37,7 +37,7 @@ func TestExclude(t *testing.T) {
 	variants := parse[[]v1alpha1.VariantStatus](`
 - {name: 0-p-1, source: p, reason: Ready, labels: {gpu: t4}, requirements: [{key: type, operator: In, values: [g4]}]}
 - {name: 0-p-2, source: p, reason: Ready, labels: {gpu: a10}, requirements: [{key: type, operator: In, values: [g5]}]}
-- {name: 0-p-3, source: p, reason: Tripped, labels: {gpu: l4}, requirements: [{key: type, operator: In, values: [g6]}]}
+- {name: 0-p-3, source: p, reason: Retiring, labels: {gpu: l4}, requirements: [{key: type, operator: In, values: [g6]}]}
 - {name: 0-p-4, source: p, reason: Ready, labels: {role: ""}}`)
 	const elsewhere = "{karpenter.sh/nodepool NotIn [0-p-1 0-p-1-isolated 0-p-2 0-p-2-isolated 0-p-3 0-p-3-isolated 0-p-4 0-p-4-isolated p p-isolated]}"
 	for expressions, want := range map[string][]string{
@@ -81,7 +81,7 @@ func TestExcludeDropsExactlyTheNodesThatWouldGetARuledOutLabel(t *testing.T) {
 		var variants []v1alpha1.VariantStatus
 		for _, name := range []string{"a-0", "a-1", "a-2", "b-0", "b-1"} {
 			variants = append(variants, v1alpha1.VariantStatus{
-				Name: name, Source: name[:1], Reason: pick(r, v1alpha1.ReasonReady, v1alpha1.ReasonReady, v1alpha1.ReasonTripped),
+				Name: name, Source: name[:1], Reason: pick(r, v1alpha1.ReasonReady, v1alpha1.ReasonTripped, v1alpha1.ReasonRetiring),
 				Expectation: v1alpha1.Expectation{
 					Requirements: randomRequirements(r, 2, "type", "zone"),
 					Labels:       labelSet{pick(r, "gpu", "role"): pick[v1alpha1.LabelValue](r, "a", "b")},
@@ -94,7 +94,7 @@ func TestExcludeDropsExactlyTheNodesThatWouldGetARuledOutLabel(t *testing.T) {
 			matches := matcher(terms[i])
 			for j, node := range nodes {
 				want[j] = want[j] || (matches(node) && !slices.ContainsFunc(variants, func(v v1alpha1.VariantStatus) bool {
-					expected := v.Reason == v1alpha1.ReasonReady && strings.HasPrefix(node[tenancy.NodePoolLabel], v.Source) && meets(node, v.Requirements)
+					expected := v.Reason != v1alpha1.ReasonRetiring && strings.HasPrefix(node[tenancy.NodePoolLabel], v.Source) && meets(node, v.Requirements)
 					return expected && !matches(labelled(node, v.Labels))
 				}))
 			}

@@ -23,8 +23,8 @@ func Twin(source *Pool, limits corev1.ResourceList) (*unstructured.Unstructured,
 		twin.SetAnnotations(source.GetAnnotations())
 	}
 	return twin, errors.Join(
-		appendToTemplate(twin, "taints", map[string]any{"key": v1alpha1.GuardTaint, "effect": string(corev1.TaintEffectNoSchedule)}),
-		appendToTemplate(twin, "requirements", map[string]any{"key": v1alpha1.TenancyLabel, "operator": string(corev1.NodeSelectorOpExists)}),
+		Append(twin, "taints", map[string]any{"key": v1alpha1.GuardTaint, "effect": string(corev1.TaintEffectNoSchedule)}),
+		Append(twin, "requirements", map[string]any{"key": v1alpha1.TenancyLabel, "operator": string(corev1.NodeSelectorOpExists)}),
 		SetLimits(twin, limits),
 	)
 }
@@ -59,7 +59,8 @@ func Retire(stored *Pool, now time.Time) (*unstructured.Unstructured, error) {
 	)
 }
 
-func appendToTemplate(pool *unstructured.Unstructured, field string, item map[string]any) error {
+// Append adds an item to a list in the template's spec.
+func Append(pool *unstructured.Unstructured, field string, item map[string]any) error {
 	items, _, err := unstructured.NestedSlice(pool.Object, "spec", "template", "spec", field)
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package nodepool
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -76,6 +77,19 @@ func (p *Pool) Isolated() bool {
 // TaintsDeclared reports whether the pool's nodes are born with a taint on a declared key.
 func (p *Pool) TaintsDeclared(rules *tenancy.Rules) bool {
 	return slices.ContainsFunc(p.Spec.Template.Spec.Taints, func(t corev1.Taint) bool { return rules.Declares(t.Key) })
+}
+
+// Node returns the taints and labels that all the pool's nodes have.
+func (p *Pool) Node() *corev1.Node {
+	node := &corev1.Node{Spec: corev1.NodeSpec{Taints: p.Spec.Template.Spec.Taints}}
+	node.Labels = map[string]string{}
+	for _, r := range p.Spec.Template.Spec.Requirements {
+		if r.Operator == corev1.NodeSelectorOpIn && len(r.Values) == 1 {
+			node.Labels[r.Key] = r.Values[0]
+		}
+	}
+	maps.Copy(node.Labels, p.Spec.Template.Metadata.Labels)
+	return node
 }
 
 // Zones returns the zones in which the pool can launch, or none if it does not list them.

@@ -56,7 +56,7 @@ func Variant(source *Pool, name string, e v1alpha1.Expectation) (*Pool, error) {
 		for i, value := range r.Values {
 			values[i] = string(value)
 		}
-		errs = append(errs, appendToTemplate(variant, "requirements", map[string]any{"key": string(r.Key), "operator": string(r.Operator), "values": values}))
+		errs = append(errs, Append(variant, "requirements", map[string]any{"key": string(r.Key), "operator": string(r.Operator), "values": values}))
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err

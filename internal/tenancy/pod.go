@@ -1,6 +1,8 @@
 package tenancy
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -64,6 +66,11 @@ type Pod struct {
 	Recorded bool
 	// Refused says why the pod may run nowhere.
 	Refused error
+}
+
+// HasWorkload reports whether any of the pods makes a node occupied.
+func HasWorkload(pods []Pod) bool {
+	return slices.ContainsFunc(pods, func(p Pod) bool { return p.Role == Workload })
 }
 
 // Candidate judges a pod that asks for a place.

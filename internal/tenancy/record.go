@@ -161,6 +161,13 @@ func (d *Draft) Release() *Draft {
 	return d
 }
 
+// Open removes only the taints that we wrote, and keeps the record for a later Release.
+func (d *Draft) Open() *Draft {
+	d.node.Spec.Taints = Edit(&d.node).Release().node.Spec.Taints
+	d.Record.Taints = nil
+	return d
+}
+
 // Node returns the changed node, with its record. It shares all that the draft did not change with the original.
 func (d *Draft) Node() *corev1.Node {
 	if d.Record.State == "" {

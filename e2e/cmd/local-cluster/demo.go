@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -24,6 +24,7 @@ const (
 var acts = []struct{ folder, title string }{
 	{"1-standing", "Standing nodes: the scheduler claims them on demand"},
 	{"2-karpenter", "Karpenter: one NodePool serves every tenancy, from zero nodes"},
+	{"3-labels", "Expected labels: a pod that selects a GPU model launches a node, from zero"},
 }
 
 // demo has a cluster of its own, so it leaves that of make up alone.
@@ -54,12 +55,6 @@ func demo(ctx context.Context, o cluster.Options) (err error) {
 }
 
 func play(ctx context.Context, c *cluster.Cluster, folder string, last bool) error {
-	kubectl := func(args ...string) error {
-		if output, err := c.Kubectl(ctx, args...).CombinedOutput(); err != nil {
-			return fmt.Errorf("kubectl %s: %w\n%s", strings.Join(args, " "), err, output)
-		}
-		return nil
-	}
 	files, err := filepath.Glob(filepath.Join(folder, "*.yaml"))
 	if err != nil || len(files) == 0 {
 		return fmt.Errorf("%s has no examples: run the demo from the root of the repository", folder)
@@ -70,51 +65,55 @@ func play(ctx context.Context, c *cluster.Cluster, folder string, last bool) err
 		if strings.HasSuffix(file, "workloads.yaml") {
 			condition = "--for=condition=Available"
 		}
-		if err := kubectl("apply", "-f", file); err != nil {
+		if err := kubectl(ctx, c, "apply", "-f", file); err != nil {
 			return err
 		}
-		if err := kubectl("wait", condition, patience, "-f", file); err != nil {
+		if err := kubectl(ctx, c, "wait", condition, patience, "-f", file); err != nil {
 			return err
 		}
 	}
-	if err := show(ctx, c); err != nil || last {
+	if err := announce(ctx, c, filepath.Join(folder, "host")); err != nil {
+		return err
+	}
+	fmt.Print("$ kubectl bulkhead status -o wide\n\n")
+	status := c.Kubectl(ctx, "bulkhead", "status", "-o", "wide")
+	status.Stdout, status.Stderr = os.Stdout, os.Stderr
+	if err := status.Run(); err != nil || last {
 		return err
 	}
 	for _, file := range slices.Backward(files) {
-		if err := kubectl("delete", "--cascade=foreground", patience, "-f", file); err != nil {
+		if err := kubectl(ctx, c, "delete", "--cascade=foreground", patience, "-f", file); err != nil {
+			return err
+		}
+	}
+	// The next act starts from nothing, and need not wait for Karpenter and Bulkhead to tidy up.
+	return kubectl(ctx, c, "delete", "nodeclaims,nodepools", "--all", patience)
+}
+
+// announce runs the labeler on each node, if the act has files for them.
+func announce(ctx context.Context, c *cluster.Cluster, hostRoot string) error {
+	if _, err := os.Stat(hostRoot); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	var nodes corev1.NodeList
+	if err := c.Client.List(ctx, &nodes); err != nil {
+		return err
+	}
+	for _, node := range nodes.Items {
+		fmt.Println("$ bulkhead-labeler --host-root", hostRoot)
+		if _, err := c.RunLabeler(ctx, node.Name, "--sources=drop-in", "--host-root="+hostRoot); err != nil {
+			return err
+		}
+		if err := kubectl(ctx, c, "wait", "--for=create", "--for=jsonpath={.status.observedGeneration}", patience, "nodeannouncement/"+node.Name); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func show(ctx context.Context, c *cluster.Cluster) error {
-	var nodes corev1.NodeList
-	var pods corev1.PodList
-	if err := errors.Join(c.Client.List(ctx, &nodes), c.Client.List(ctx, &pods)); err != nil {
-		return err
+func kubectl(ctx context.Context, c *cluster.Cluster, args ...string) error {
+	if output, err := c.Kubectl(ctx, args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("kubectl %s: %w\n%s", strings.Join(args, " "), err, output)
 	}
-	lines := "\nNODE\tNODEPOOL\tTAINTS\tPODS\n"
-	for _, node := range nodes.Items {
-		var taints, names []string
-		for _, taint := range node.Spec.Taints {
-			taints = append(taints, strings.TrimSuffix(taint.ToString(), ":NoSchedule"))
-		}
-		for _, pod := range pods.Items {
-			if pod.Spec.NodeName == node.Name {
-				names = append(names, pod.Labels["app"])
-			}
-		}
-		lines += fmt.Sprintf("%s\t%s\t%s\t%s\n", node.Labels[corev1.LabelHostname], cell(node.Labels["karpenter.sh/nodepool"]), cell(taints...), cell(names...))
-	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	_, err := fmt.Fprint(table, lines)
-	return errors.Join(err, table.Flush())
-}
-
-func cell(values ...string) string {
-	if text := strings.Join(values, ","); text != "" {
-		return text
-	}
-	return "-"
+	return nil
 }

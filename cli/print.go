@@ -1,0 +1,72 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"k8s.io/cli-runtime/pkg/printers"
+	"sigs.k8s.io/yaml"
+
+	"bulkhead.dev/bulkhead/internal/text"
+)
+
+var formats = []string{"wide", "json", "yaml"}
+
+// page is output for people. All that goes on it is made safe for a terminal.
+type page struct{ bytes.Buffer }
+
+func (p *page) line(format string, args ...any) {
+	p.WriteString(text.Printable(fmt.Sprintf(format, args...)) + "\n")
+}
+
+// table prints nothing if there are no rows. The header's cells are separated by commas.
+func (p *page) table(header string, rows [][]string) {
+	if len(rows) == 0 {
+		return
+	}
+	if p.Len() > 0 {
+		p.line("")
+	}
+	// Writes to a buffer cannot fail.
+	w := printers.GetNewTabWriter(p)
+	for _, row := range append([][]string{strings.Split(header, ",")}, rows...) {
+		for i, cell := range row {
+			if row[i] = text.Printable(cell); cell == "" {
+				row[i] = "-"
+			}
+		}
+		_, _ = fmt.Fprintln(w, strings.Join(row, "\t"))
+	}
+	_ = w.Flush()
+}
+
+// show prints a report in the format that was asked for.
+func (a *app) show(report any, forPeople func(*page)) (err error) {
+	var out []byte
+	switch a.output {
+	case "json":
+		out, err = json.MarshalIndent(report, "", "  ")
+		out = append(out, '\n')
+	case "yaml":
+		out, err = yaml.Marshal(report)
+	default:
+		var p page
+		forPeople(&p)
+		out = p.Bytes()
+	}
+	if err == nil {
+		_, err = a.Out.Write(out)
+	}
+	return err
+}
+
+// some joins names, and counts those past the first few.
+func some(names []string) string {
+	const shown = 4
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
+}

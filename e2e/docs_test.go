@@ -1,0 +1,119 @@
+package e2e
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/yaml"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/e2e/cluster"
+)
+
+func (w *world) read(patterns ...string) (text string) {
+	w.Helper()
+	for _, pattern := range patterns {
+		files, err := filepath.Glob(filepath.Join("..", pattern))
+		w.must(err, equal("files at "+pattern, len(files) > 0, true))
+		for _, file := range files {
+			content, err := os.ReadFile(file)
+			w.must(err)
+			text += string(content) + "\n"
+		}
+	}
+	return text
+}
+
+func matches(pattern, text string) (found []string) {
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+		found = append(found, match[1])
+	}
+	return found
+}
+
+func TestEveryExampleApplies(t *testing.T) {
+	w := start(t, cluster.Options{Karpenter: true})
+	examples := matches("(?s)```yaml\n(.*?)```", w.read("README.md", "docs/*.md"))
+	w.must(equal("there are examples", len(examples) > 5, true))
+	for _, example := range examples {
+		if !strings.Contains(example, "apiVersion:") {
+			render := exec.CommandContext(w.ctx, cmp.Or(os.Getenv("HELM"), "helm"), "template", "../manifests/chart", "--namespace="+v1alpha1.Namespace, "--kube-version=1.37.0", "--values=-")
+			render.Stdin = strings.NewReader(example)
+			output, err := render.CombinedOutput()
+			w.must(equal("rendering the values "+example+string(output), err, nil))
+			continue
+		}
+		_, err := w.kubectl(example, "apply", "-f-")
+		w.must(err)
+	}
+	// The examples build on each other, and leave a cluster in which every pod has a node.
+	w.eventually("every example's pod runs", func() error {
+		return equal("pods with a node", len(w.pods()) > 0 && count(w.pods(), func(p corev1.Pod) bool { return p.Spec.NodeName == "" }) == 0, true)
+	})
+}
+
+func TestMonitoringAndTheReference(t *testing.T) {
+	w := start(t, cluster.Options{})
+	w.apply(policy())
+	w.join(node("node"))
+	labeler := w.mustLabeler("node", kopsHost())
+	w.must(labeler.AwaitReady(w.ctx))
+	// The API server has no such series until the gate has failed open.
+	w.Process(cluster.Controller(0)).Kill()
+	w.run(pod("unchecked", shared))
+	w.restart(cluster.Controller(0))
+	w.waits(pod("waiting", teamA))
+	w.eventually("the leader has counted", func() error {
+		return equal("waiting pods", w.metric(cluster.Controller(0), "bulkhead_waiting_pods"), 1)
+	})
+	w.must(equal("failed open", w.metric(cluster.APIServer, "apiserver_admission_webhook_fail_open_count", `name="gate.bulkhead.dev"`), 1))
+
+	var served string
+	for _, name := range []string{cluster.Controller(0), cluster.Scheduler, labeler.Name, cluster.APIServer} {
+		text, err := w.Process(name).Get(w.ctx, w.Process(name).MetricsURL)
+		served += text
+		w.must(err)
+	}
+	alerts, dashboard := w.read("manifests/chart/files/alerts.yaml"), w.read("manifests/chart/files/dashboard.json")
+	w.must(yaml.Unmarshal([]byte(alerts), new(any)), json.Unmarshal([]byte(dashboard), new(any)))
+	reference := w.read("docs/reference.md")
+	named, series := matches(`((?:bulkhead|apiserver)_[a-z_]+(?:\{[^}]*\})?)`, alerts+dashboard+reference), "\n"+served
+	w.must(equal("metrics are named", len(named) > 20, true))
+	for _, metric := range named {
+		if name := strings.TrimSuffix(metric, "}"); !strings.Contains(series, "\n"+name) && !strings.Contains(series, "# TYPE "+name+" ") {
+			w.Errorf("%s is not served", metric)
+		}
+	}
+
+	bounded := sets.New("action", "decision", "hook", "le", "operation", "reason", "result", "source", "state")
+	for _, labels := range matches(`(?m)^bulkhead_\w+\{(.*)\}`, served) {
+		if keys := matches(`(\w+)="`, labels); !bounded.HasAll(keys...) {
+			w.Errorf("the labels %s may grow with tenants, pods or nodes", labels)
+		}
+	}
+
+	documented := matches(`(?m)^# TYPE (bulkhead_\w+)`, served)
+	for _, program := range []string{"bulkhead-controller", "bulkhead-labeler", "bulkhead-scheduler", "kubectl-bulkhead"} {
+		help, helpErr := exec.CommandContext(w.ctx, filepath.Join(w.Bin, program), "--help").Output()
+		version, versionErr := exec.CommandContext(w.ctx, filepath.Join(w.Bin, program), "--version").Output()
+		w.must(errors.Join(helpErr, versionErr, contains(string(version), matches(`appVersion: (.*)`, w.read("manifests/chart/Chart.yaml"))...)))
+		if program == "bulkhead-controller" || program == "bulkhead-labeler" {
+			documented = append(documented, slices.DeleteFunc(matches(`(?m)^ +(--[a-z-]+)`, string(help)), regexp.MustCompile(`^--(log|v)`).MatchString)...)
+		}
+	}
+	for _, name := range documented {
+		if !strings.Contains(reference, "`"+name) {
+			w.Errorf("docs/reference.md lacks %s", name)
+		}
+	}
+}

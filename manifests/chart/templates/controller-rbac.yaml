@@ -1,0 +1,56 @@
+{{- if .Values.controller.enabled }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: bulkhead-controller
+  namespace: bulkhead-system
+  annotations: {{ toJson .Values.controller.serviceAccountAnnotations }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: bulkhead-controller}
+rules:
+- {apiGroups: [""], resources: [pods, namespaces], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+- {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch{{ if .Values.controller.mayPatchDaemonSets }}, patch{{ end }}]}
+- {apiGroups: [bulkhead.dev], resources: [isolationpolicies, labelpolicies, tagpolicies], verbs: [get, list, watch]}
+- {apiGroups: [bulkhead.dev], resources: [nodeannouncements], verbs: [list, watch, delete]}
+- {apiGroups: [bulkhead.dev], resources: [labelpolicies/status, nodeannouncements/status, tagpolicies/status], verbs: [update]}
+- {apiGroups: [bulkhead.dev], resources: [isolationpolicies/status], verbs: [patch]}
+- {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch, create, update, delete]}
+- {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list, watch, patch]}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [zz-bulkhead]
+  verbs: [list, watch, update]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations]
+  resourceNames: [bulkhead]
+  verbs: [list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: bulkhead-controller}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: bulkhead-controller}
+subjects: [{kind: ServiceAccount, name: bulkhead-controller, namespace: bulkhead-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: bulkhead-controller, namespace: bulkhead-system}
+rules:
+- {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [bulkhead-webhook-certs], verbs: [update]}
+- {apiGroups: [""], resources: [configmaps], verbs: [create]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [bulkhead-label-catalogue], verbs: [get, list, watch, update]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [bulkhead-controller], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: bulkhead-controller, namespace: bulkhead-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: bulkhead-controller}
+subjects: [{kind: ServiceAccount, name: bulkhead-controller, namespace: bulkhead-system}]
+{{- end }}

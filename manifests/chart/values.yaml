@@ -1,0 +1,86 @@
+image:
+  # No image is published: push the one from make dist, and name it here.
+  repository: bulkhead
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# For install.yaml. With Helm, pass --create-namespace.
+createNamespace: false
+
+admission:
+  # Off, only pods that name schedulerName: bulkhead are isolated.
+  enabled: true
+  # What the binding gate does while no controller answers: open lets bindings pass, strict refuses them. off has no gate.
+  gate: open
+  # Never blocked, beside kube-system, bulkhead-system and the agents' namespaces. Name the provisioner's.
+  exemptNamespaces: [karpenter]
+
+controller:
+  enabled: true
+  replicas: 2
+  # For nodes with no CNI yet, and for an API server that cannot reach pods. It takes the three ports on the node.
+  hostNetwork: false
+  ports: {webhook: 9443, metrics: 8080, probes: 8081}
+  # Off, the controller has no right to patch DaemonSets, and agents.patchDaemonSets reports that it failed.
+  mayPatchDaemonSets: true
+  extraArgs: []
+  # Such as AWS_REGION.
+  env: []
+  # Such as eks.amazonaws.com/role-arn.
+  serviceAccountAnnotations: {}
+  priorityClassName: system-cluster-critical
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  nodeSelector: {}
+  tolerations: []
+
+scheduler:
+  # Needed only for standing nodes. Off also where bulkhead-scheduler runs in place of kube-scheduler.
+  enabled: true
+  replicas: 2
+  # How long a new claim stands before its node is checked for strangers.
+  settle: 500ms
+  extraArgs: []
+  priorityClassName: system-cluster-critical
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  nodeSelector: {}
+  tolerations: []
+
+labeler:
+  enabled: true
+  # The API server's URL, for nodes on which Services do not work yet.
+  apiServer: ""
+  # On the node's own address.
+  port: 10271
+  nvidia:
+    enabled: true
+    # The node's directory with the driver, such as /run/nvidia/driver. Empty: what the container runtime provides.
+    driverRoot: ""
+    migStrategy: none
+  kops:
+    enabled: false
+    confDir: /opt/kops/conf
+    # Tells whether kOps set up the GPU. Empty this if the file holds registry credentials.
+    containerdConfig: /etc/containerd/config.toml
+  kubelet:
+    # Only root can open the socket, so this runs the labeler as root, with no capabilities.
+    enabled: false
+    socketDir: /var/lib/kubelet/pod-resources
+  dropIn:
+    enabled: true
+    dir: /etc/bulkhead/labels.d
+  extraArgs: []
+  runtimeClassName: ""
+  priorityClassName: system-node-critical
+  resources:
+    requests: {cpu: 5m, memory: 32Mi}
+  nodeSelector: {}
+
+monitoring:
+  # A ServiceMonitor, alert rules and a Grafana dashboard. It needs the Prometheus Operator's CRDs.
+  enabled: false
+  # Those by which your Prometheus selects monitors and rules.
+  labels: {}
