@@ -199,7 +199,7 @@ func (s *snapshot) printNodes(p *page) {
 			taints = append(taints, strings.TrimSuffix(taint.ToString(), ":NoSchedule"))
 		}
 		for _, pod := range s.podsOn[n.Object.Name] {
-			if pod.Role == tenancy.Workload && pod.Object.Namespace != v1alpha1.Namespace {
+			if pod.Role == tenancy.Workload {
 				pods = append(pods, pod.Object.Name)
 			}
 		}

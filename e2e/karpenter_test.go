@@ -128,6 +128,7 @@ func TestPodsGetTheRightNodeOnce(t *testing.T) {
 		})
 		w.must(equal("its state", w.node(invented.Name).Labels[v1alpha1.StateLabel], ""))
 		w.clear()
+		w.must(equal("launches", w.launches(), 1))
 	})
 
 	w.step("a blanket toleration while a twin's node boots", func(w *world) {
@@ -143,12 +144,14 @@ func TestPodsGetTheRightNodeOnce(t *testing.T) {
 		close(released)
 		w.complete(append(w.running("blanket", 1), w.running("first", 1)...)...)
 		w.delete(booting)
+		w.must(equal("launches", w.launches(), 1+2))
 	})
 
 	w.step("selectors", func(w *world) {
 		w.create(deployment(1, pod("declared", teamA, selecting(teamA))), deployment(1, pod("exists", shared, meant(team+"=e"), toleratingAny(team), selecting(team+"=e"))))
 		w.must(equal("pool", w.deploy(pod("by-pool", team+"=p", selecting(poolLabel+"=default"))).Labels[poolLabel], twin))
 		w.complete(append(w.running("declared", 1), w.running("exists", 1)...)...)
+		w.must(equal("launches", w.launches(), 1+2+3))
 	})
 
 	w.step("a zone spread when zones register one by one", func(w *world) {

@@ -54,7 +54,7 @@ func (w *world) onNode(name string, args ...string) error {
 }
 
 func (w *world) put(nodeName, path, content string) error {
-	return w.execute(content, "docker", "exec", "-i", nodeName, "sh", "-c", `mkdir -p "$(dirname "$1")" && cat >/kind/draft && mv /kind/draft "$1"`, "sh", path)
+	return w.execute(content, "docker", "exec", "-i", nodeName, "sh", "-c", `mkdir -p "$(dirname "$1")" && cat >"$1"`, "sh", path)
 }
 
 // helm keeps the controller and the scheduler off the workers, which must stay vacant.
@@ -95,8 +95,8 @@ func TestKind(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	w := &world{T: t, Cluster: c, ctx: context.WithoutCancel(t.Context())}
-	w.record()
+	w := &world{TB: t, Cluster: c, ctx: context.WithoutCancel(t.Context())}
+	w.record(w.Config)
 	// kind's volume provisioner would occupy a worker.
 	w.delete(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "local-path-storage"}})
 	for _, step := range []struct {

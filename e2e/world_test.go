@@ -22,6 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
@@ -35,7 +36,7 @@ import (
 
 const (
 	// patience only ends a test that has failed. No scenario is meant to come near it.
-	patience = 80 * time.Second
+	patience = 2 * time.Minute
 	tick     = 100 * time.Millisecond
 )
 
@@ -47,7 +48,7 @@ func TestMain(m *testing.M) {
 
 // world is a test with its cluster.
 type world struct {
-	*testing.T
+	testing.TB
 	*cluster.Cluster
 	ctx     context.Context
 	history *history.History
@@ -57,13 +58,12 @@ type world struct {
 // crashed, and RBAC may have denied Bulkhead nothing.
 func start(t *testing.T, o cluster.Options) *world {
 	t.Parallel()
-	w := &world{T: t}
-	w.ctx, w.Cluster = launch(t, o)
-	w.record()
+	w := launch(t, o)
+	w.record(w.Config)
 	return w
 }
 
-func launch(t testing.TB, o cluster.Options) (context.Context, *cluster.Cluster) {
+func launch(t testing.TB, o cluster.Options) *world {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(t.Context()))
 	o.Bin, o.Dir = "../bin", t.TempDir()
 	// Whatever a test does, the AWS SDK must not look beyond loopback.
@@ -93,11 +93,11 @@ func launch(t testing.TB, o cluster.Options) (context.Context, *cluster.Cluster)
 			}
 		}
 	})
-	return ctx, c
+	return &world{TB: t, Cluster: c, ctx: ctx}
 }
 
-func (w *world) record() {
-	clients, err := kubernetes.NewForConfig(w.Config)
+func (w *world) record(through *rest.Config) {
+	clients, err := kubernetes.NewForConfig(through)
 	w.must(err)
 	w.history, err = history.Record(w.ctx, clients)
 	w.must(err)
@@ -138,9 +138,9 @@ func (w *world) scene(name string, play func(w *world)) {
 
 // step runs a subtest on the cluster as it is.
 func (w *world) step(name string, play func(w *world)) {
-	w.T.Run(name, func(t *testing.T) {
+	w.TB.(*testing.T).Run(name, func(t *testing.T) {
 		sub := *w
-		sub.T = t
+		sub.TB = t
 		play(&sub)
 	})
 }

@@ -79,6 +79,7 @@ data:
           - {name: BulkheadPodTopologySpread, weight: 2}
           # Above the sum of the stock weights, which favour empty nodes.
           - {name: Bulkhead, weight: 20}
+          - {name: BulkheadGang}
         # Listed again so that they run before VolumeBinding and DefaultBinder.
         preBind: {enabled: [{name: Bulkhead}]}
         bind: {enabled: [{name: Bulkhead}]}
@@ -1655,6 +1656,7 @@ rules:
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
 - {apiGroups: [bulkhead.dev], resources: [isolationpolicies], verbs: [list, watch]}
+- {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get]}
 ---
 # Source: bulkhead/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1869,7 +1871,7 @@ spec:
   template:
     metadata:
       labels: {app.kubernetes.io/name: bulkhead, app.kubernetes.io/component: scheduler}
-      annotations: {bulkhead.dev/config-checksum: "d2986cf5f352439ea463101f2cad42bdca742787e7c5db05048200e9a9974c6c"}
+      annotations: {bulkhead.dev/config-checksum: "c63cb3c09ddad9ec1d9b76d44f177bc1ad7888b05e619f1f6e0e7fc897fe877f"}
     spec:
       serviceAccountName: bulkhead-scheduler
       priorityClassName: "system-cluster-critical"

@@ -10,11 +10,12 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/version"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app"
 
+	"bulkhead.dev/bulkhead/plugins/gang"
 	"bulkhead.dev/bulkhead/plugins/isolation"
 )
 
 func main() {
-	var plugins []app.Option
+	plugins := []app.Option{app.WithPlugin(gang.Name, gang.New)}
 	for name, factory := range isolation.Registry() {
 		plugins = append(plugins, app.WithPlugin(name, factory))
 	}

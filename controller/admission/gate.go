@@ -14,7 +14,7 @@ import (
 	"bulkhead.dev/bulkhead/internal/tenancy"
 )
 
-// gate checks the bindings of every scheduler but ours.
+// gate checks every binding. Even our own scheduler's can be outdated, if it stalled after it chose the node.
 func gate(ctx context.Context, q inquiry) (verdict, error) {
 	binding := &corev1.Binding{}
 	if err := json.Unmarshal(q.Object.Raw, binding); err != nil {

@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	schedulerUser = "system:serviceaccount:" + v1alpha1.Namespace + ":bulkhead-scheduler"
-
 	// A webhook that fails open gives up sooner, since others wait for it to no purpose.
 	closedTimeout = 10
 	openTimeout   = 5
@@ -64,10 +62,9 @@ func plan(policy *v1alpha1.IsolationPolicy, exempt []string, gate GateMode) (mut
 	}
 	if gate != GateOff {
 		bindings := rule([]string{"pods/binding", "bindings"}, registration.Create)
-		others := fmt.Sprintf("request.userInfo.username != %q", schedulerUser)
 		validating = append(validating,
-			hook{"gate", pathGate, enforcing && gate == GateStrict, bindings, governed, others},
-			hook{"exempt-gate", pathGate, false, bindings, byName(metav1.LabelSelectorOpIn, exempt...), others})
+			hook{"gate", pathGate, enforcing && gate == GateStrict, bindings, governed, ""},
+			hook{"exempt-gate", pathGate, false, bindings, byName(metav1.LabelSelectorOpIn, exempt...), ""})
 	}
 	return mutating, validating
 }

@@ -30,6 +30,8 @@ const (
 
 	// maxReview holds two objects of the largest size that the API server takes.
 	maxReview = 7 << 20
+	// freshness is half the scheduler's default settling time.
+	freshness = 250 * time.Millisecond
 )
 
 // Server answers the API server's admission requests. Every replica runs one.
@@ -123,10 +125,7 @@ func (s *Server) answer(r *http.Request, hook string, decide judge, request *adm
 	if err := s.ready(r); err != nil {
 		return nil, decisionError, err
 	}
-	v, err := decide(r.Context(), s.View, request)
-	if err == nil && !v.auditOnly && (v.doubtful || v.refusal != nil) {
-		v, err = decide(r.Context(), s.View.Live(), request)
-	}
+	v, err := s.decide(r.Context(), decide, request)
 	if err != nil {
 		return nil, decisionError, err
 	}
@@ -150,6 +149,20 @@ func (s *Server) answer(r *http.Request, hook string, decide judge, request *adm
 		response.Patch, response.PatchType = v.patch, new(admissionv1.PatchTypeJSONPatch)
 		return response, decisionChanged, nil
 	}
+}
+
+// decide asks the API server before it refuses, and again if it was so slow that a claim could have settled meanwhile.
+func (s *Server) decide(ctx context.Context, decide judge, request *admissionv1.AdmissionRequest) (v verdict, err error) {
+	for range 2 {
+		start := time.Now()
+		if v, err = decide(ctx, s.View, request); err == nil && !v.auditOnly && (v.doubtful || v.refusal != nil) {
+			v, err = decide(ctx, s.View.Live(), request)
+		}
+		if err != nil || time.Since(start) < freshness {
+			break
+		}
+	}
+	return v, err
 }
 
 // isolating makes a judge of a rule that needs the isolation policy.

@@ -10,7 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	configv1 "k8s.io/kube-scheduler/config/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
@@ -112,25 +114,36 @@ func (c *Cluster) startControllers(ctx context.Context) error {
 	return nil
 }
 
-// RunLabeler starts a node's labeler, with a token that is bound to a pod on that node as a kubelet's would be.
-func (c *Cluster) RunLabeler(ctx context.Context, node string, args ...string) (*Process, error) {
-	const name = "bulkhead-labeler"
-	object := &corev1.Node{}
-	if err := c.Client.Get(ctx, client.ObjectKey{Name: node}, object); err != nil {
+// labelerPod installs the shipped DaemonSet, and waits for its pod on the node.
+func (c *Cluster) labelerPod(ctx context.Context, node string) (pod *corev1.Pod, err error) {
+	objects, err := Shipped("install.yaml")
+	for _, object := range objects {
+		if ds, ok := object.(*unstructured.Unstructured); ok && ds.GetKind() == "DaemonSet" {
+			// A simulated node may name no operating system.
+			unstructured.RemoveNestedField(ds.Object, "spec", "template", "spec", "nodeSelector")
+			err = client.IgnoreAlreadyExists(c.Client.Create(ctx, ds))
+		}
+	}
+	if err != nil {
 		return nil, err
 	}
-	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.Namespace, GenerateName: name + "-", OwnerReferences: []metav1.OwnerReference{
-			// Karpenter neither drains nor replaces a pod that its node owns.
-			*metav1.NewControllerRef(object, corev1.SchemeGroupVersion.WithKind("Node")),
-		}},
-		Spec: corev1.PodSpec{
-			NodeName: node, ServiceAccountName: name, Containers: []corev1.Container{{Name: name, Image: name}},
-			Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
-		},
-	}
+	err = wait.PollUntilContextTimeout(ctx, pollInterval, startTimeout, true, func(ctx context.Context) (bool, error) {
+		var pods corev1.PodList
+		err := c.Client.List(ctx, &pods, client.InNamespace(v1alpha1.Namespace), client.MatchingFields{"spec.nodeName": node})
+		if len(pods.Items) > 0 {
+			pod = &pods.Items[0]
+		}
+		return pod != nil, err
+	})
+	return pod, err
+}
+
+// RunLabeler does a kubelet's part: it starts the labeler with a token that is bound to its pod on the node.
+func (c *Cluster) RunLabeler(ctx context.Context, node string, args ...string) (*Process, error) {
+	const name = "bulkhead-labeler"
+	pod, podErr := c.labelerPod(ctx, node)
 	ports, err := FreePorts(1)
-	if err := errors.Join(err, c.Client.Create(ctx, pod)); err != nil {
+	if err := errors.Join(podErr, err); err != nil {
 		return nil, err
 	}
 	kubeconfig, err := c.AccountKubeconfig(ctx, name, pod)

@@ -43,8 +43,8 @@ type Options struct {
 	ControllerArgs []string
 	// ControllerEnv is added to the caller's environment.
 	ControllerEnv []string
-	// ManagerArgs go to kube-controller-manager.
-	ManagerArgs []string
+	// ManagerArgs go to kube-controller-manager, and APIServerArgs to kube-apiserver.
+	ManagerArgs, APIServerArgs []string
 }
 
 // Cluster is a running cluster.
@@ -129,6 +129,16 @@ func (c *Cluster) Crashes() error {
 		errs = append(errs, p.crash())
 	}
 	return errors.Join(errs...)
+}
+
+// Revive starts them again, as a kubelet would, and returns their names.
+func (c *Cluster) Revive() (names []string, err error) {
+	for _, p := range c.all() {
+		if p.crash() != nil {
+			names, err = append(names, p.Name), errors.Join(err, p.Start())
+		}
+	}
+	return names, err
 }
 
 // Run starts a program of Bin, which then ends with the cluster.

@@ -56,6 +56,7 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 			"--service-account-issuer="+c.Config.Host, "--service-account-key-file="+c.credentials.signingKey,
 			"--service-account-signing-key-file="+c.credentials.signingKey, "--allow-privileged"),
 	}
+	server.Args = append(server.Args, c.APIServerArgs...)
 	for _, p := range []*Process{etcd, server} {
 		if err := c.Run(p); err != nil {
 			return err
@@ -66,6 +67,21 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 	}
 	c.Kubeconfig, err = c.writeKubeconfig("kubeconfig", c.Config.BearerToken)
 	return errors.Join(err, c.connect())
+}
+
+// StartObserver starts a second API server on the same etcd, whose watches outlast the faults of the first.
+func (c *Cluster) StartObserver(ctx context.Context) (*rest.Config, error) {
+	ports, err := FreePorts(1)
+	if err != nil {
+		return nil, err
+	}
+	first, config := c.Process(APIServer), rest.CopyConfig(c.Config)
+	config.Host = "https://" + ports[0].Address()
+	p := &Process{Name: "observer", Program: APIServer, HTTP: first.HTTP, ReadyURL: config.Host + "/readyz", Env: first.Env, Args: slices.Concat(first.Args, c.serving(ports[0]))}
+	if err := c.Run(p); err != nil {
+		return nil, err
+	}
+	return config, p.AwaitReady(ctx)
 }
 
 func (c *Cluster) connect() error {

@@ -29,5 +29,6 @@ profiles:
       - {name: BulkheadTaintToleration, weight: 3}
       - {name: BulkheadPodTopologySpread, weight: 2}
       - {name: Bulkhead, weight: 20}
+      - {name: BulkheadGang}
     preBind: {enabled: [{name: Bulkhead}]}
     bind: {enabled: [{name: Bulkhead}]}

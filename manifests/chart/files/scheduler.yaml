@@ -19,6 +19,7 @@ profiles:
       - {name: BulkheadPodTopologySpread, weight: 2}
       # Above the sum of the stock weights, which favour empty nodes.
       - {name: Bulkhead, weight: 20}
+      - {name: BulkheadGang}
     # Listed again so that they run before VolumeBinding and DefaultBinder.
     preBind: {enabled: [{name: Bulkhead}]}
     bind: {enabled: [{name: Bulkhead}]}

@@ -1,0 +1,160 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/watch"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/e2e/cluster"
+	"bulkhead.dev/bulkhead/internal/steer"
+	"bulkhead.dev/bulkhead/internal/tenancy"
+)
+
+const (
+	benchNodes, nodesPerTenant = 5000, 10
+	benchPods                  = 2000
+	clientRate                 = 5000
+)
+
+// claimedNodes serve both schedulers: to the stock one, their taints and labels are static.
+func claimedNodes(count int) []*corev1.Node {
+	return many(count, "node", func(name string, i int) *corev1.Node {
+		plain := node(name, inert, labelled(fmt.Sprint(zone, "=zone-", i%3)))
+		return tenancy.Edit(plain).Isolate(v1alpha1.NodeClaimed, tenancy.New(set(tenantOf(i/nodesPerTenant)))).Node()
+	})
+}
+
+// admitted is a tenant's pod as admission leaves it.
+func admitted(name string, tenant int, options ...podOption) *corev1.Pod {
+	p := pod(name, tenantOf(tenant), options...)
+	steer.Stamp(p, tenancy.New(set(tenantOf(tenant))), nil)
+	return p
+}
+
+type speed struct{ algorithmMS, podsPerSecond float64 }
+
+// schedule creates the pods, then starts a scheduler, and times it from its first binding to its last.
+func (w *world) schedule(title, program string, one func(name string, i int) *corev1.Pod) speed {
+	config, err := w.SchedulerConfig(w.ctx)
+	w.must(err)
+	config.LeaderElection.LeaderElect, config.ClientConnection.QPS, config.ClientConnection.Burst = new(false), clientRate, clientRate
+	if program == cluster.StockScheduler {
+		config.Profiles[0].Plugins, config.Profiles[0].PluginConfig = nil, nil
+	}
+	name := fmt.Sprint("timed-", time.Now().UnixNano())
+	file, err := w.WriteSchedulerConfig(name, config)
+	w.must(err)
+	burst(w, many(benchPods, "timed", func(name string, i int) *corev1.Pod {
+		p := one(name, i)
+		p.Labels["timed"], p.Spec.SchedulerName = "yes", v1alpha1.SchedulerName
+		return p
+	}))
+	timed, bound := client.MatchingLabels{"timed": "yes"}, &metav1.PartialObjectMetadataList{}
+	bound.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PodList"))
+	bindings, err := w.Client.Watch(w.ctx, bound, timed, client.MatchingFieldsSelector{Selector: fields.OneTermNotEqualSelector("spec.nodeName", "")})
+	w.must(err, w.RunScheduler(name, program, "--config="+file))
+	defer time.AfterFunc(benchPatience, bindings.Stop).Stop()
+	var first time.Time
+	for seen := 0; seen < benchPods; {
+		event, open := <-bindings.ResultChan()
+		if w.must(equal("the watch is open", open, true)); event.Type == watch.Added {
+			if seen++; seen == 1 {
+				first = time.Now()
+			}
+		}
+	}
+	const algorithm = "scheduler_scheduling_algorithm_duration_seconds"
+	s := speed{podsPerSecond: benchPods / time.Since(first).Seconds()}
+	s.algorithmMS = 1000 * w.metric(name, algorithm+"_sum") / w.metric(name, algorithm+"_count")
+	fmt.Printf("%-58s %8.2f ms a pod %6.0f pods/s\n", title, s.algorithmMS, s.podsPerSecond)
+	bindings.Stop()
+	w.must(equal("attempts that found no node", w.metric(name, "scheduler_schedule_attempts_total", `"unschedulable"`), 0))
+	w.Process(name).Kill()
+	w.must(w.Client.DeleteAllOf(w.ctx, &corev1.Pod{}, client.InNamespace("default"), timed))
+	return s
+}
+
+func BenchmarkScheduler(b *testing.B) {
+	const stock, ours = cluster.StockScheduler, cluster.Scheduler
+	bare := func(tenants int) func(string, int) *corev1.Pod {
+		return func(name string, i int) *corev1.Pod { return admitted(name, i%tenants) }
+	}
+	const tenants = benchNodes / nodesPerTenant
+	var static speed
+
+	b.Run("claimed", func(b *testing.B) {
+		w := quiet(b, cluster.Options{ControllerArgs: pluginAlone})
+		w.apply(policy())
+		w.Process(cluster.Controller(0)).Stop()
+		// A claimed node has a pod, or it would be released.
+		populate := func(from, to int) {
+			burst(w, claimedNodes(to)[from:])
+			burst(w, many(to, "resident", func(name string, i int) *corev1.Pod {
+				return admitted(name, i/nodesPerTenant, on(fmt.Sprint("node-", i)))
+			})[from:])
+		}
+		populate(0, benchNodes/10)
+		small := w.schedule("500 nodes, bare pods: Bulkhead", ours, bare(tenants/10))
+		populate(benchNodes/10, benchNodes)
+		static = w.schedule("5,000 nodes, bare pods: static taints", stock, bare(tenants))
+		claimed := w.schedule("5,000 nodes, bare pods: Bulkhead", ours, bare(tenants))
+
+		sets := many(tenants, "app", func(name string, i int) *appsv1.ReplicaSet {
+			meta, selector, pods := template(admitted(name, i))
+			return &appsv1.ReplicaSet{ObjectMeta: meta, Spec: appsv1.ReplicaSetSpec{Selector: selector, Template: pods}}
+		})
+		burst(w, sets)
+		owned := func(name string, i int) *corev1.Pod {
+			p := admitted(name, i%tenants, app(sets[i%tenants].Name))
+			p.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(sets[i%tenants], appsv1.SchemeGroupVersion.WithKind("ReplicaSet"))}
+			return p
+		}
+		staticOwned := w.schedule("5,000 nodes, Deployment pods: static taints", stock, owned)
+		claimedOwned := w.schedule("5,000 nodes, Deployment pods: Bulkhead", ours, owned)
+		w.figure("algorithm_speedup_bare", static.algorithmMS/claimed.algorithmMS)
+		w.figure("algorithm_speedup_deployment", staticOwned.algorithmMS/claimedOwned.algorithmMS)
+		w.figure("throughput_speedup", claimed.podsPerSecond/static.podsPerSecond)
+		w.figure("algorithm_growth_500_to_5000_nodes", claimed.algorithmMS/small.algorithmMS)
+	})
+
+	b.Run("vacant", func(b *testing.B) {
+		w := quiet(b, cluster.Options{})
+		controller := w.Process(cluster.Controller(0))
+		burst(w, nodes(benchNodes, "node", inert))
+		plain := func(name string, _ int) *corev1.Pod { return pod(name, shared) }
+		w.apply(policy())
+		gated := w.schedule("shared pods: stock, with the controller and its gate", stock, plain)
+		gateP99 := w.p99("gate")
+		controller.Stop()
+		controller.Args = append(controller.Args, pluginAlone...)
+		w.restart(controller.Name)
+		w.policyIs(v1alpha1.ConditionAdmissionReady, v1alpha1.ReasonDisabled)
+		controller.Stop()
+
+		open := w.schedule("shared pods: stock", stock, plain)
+		through := w.schedule("shared pods: Bulkhead's profile", ours, plain)
+		w.schedule("5,000 nodes, bare pods: anti-affinity", stock, func(name string, i int) *corev1.Pod {
+			p := pod(name, shared, app(fmt.Sprint("t", i%tenants)))
+			p.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
+				TopologyKey: corev1.LabelHostname, MismatchLabelKeys: []string{"app"},
+				LabelSelector: &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "app", Operator: metav1.LabelSelectorOpExists}}},
+			}}}}
+			return p
+		})
+		cold := w.schedule("5,000 vacant nodes, bare pods: Bulkhead", ours, bare(tenants))
+		w.figure("shared_throughput_ratio", through.podsPerSecond/open.podsPerSecond)
+		w.figure("gate_cost_percent", 100*(1-gated.podsPerSecond/open.podsPerSecond))
+		w.figure("gate_p99_ms_at_most", gateP99)
+		if static.podsPerSecond > 0 {
+			w.figure("cold_start_throughput_ratio", cold.podsPerSecond/static.podsPerSecond)
+		}
+	})
+}

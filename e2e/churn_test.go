@@ -1,0 +1,300 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/e2e/cluster"
+	"bulkhead.dev/bulkhead/e2e/history"
+)
+
+const (
+	standby        = "bulkhead-scheduler-standby"
+	churnNodes     = 14
+	churnPods      = 40
+	churnTenancies = 10
+	// recovery is how long after its start a controller may still leave the gate unanswered.
+	recovery = 5 * time.Second
+)
+
+// churn changes pods, nodes and the policy at random while processes fail. Its requests may fail too.
+type churn struct {
+	*world
+	random *rand.Rand
+	serial int
+	pods   []*corev1.Pod
+	nodes  []string
+	// marks are the keys of the taint and label that another writer put on each node.
+	marks map[string][]string
+
+	mu sync.Mutex
+	// outages are the periods in which the gate may not have answered. The last may be open.
+	outages [][2]time.Time
+	faults  map[string]int
+}
+
+func newChurn(t *testing.T, seed uint64, gate string) *churn {
+	t.Parallel()
+	w := launch(t, cluster.Options{Karpenter: true, Replicas: 2, ControllerArgs: []string{"--gate=" + gate}})
+	observer, err := w.StartObserver(w.ctx)
+	w.must(err, w.RunScheduler(standby, cluster.Scheduler, w.Process(cluster.Scheduler).Args[0]))
+	w.record(observer)
+	w.create(nodePool("default"))
+	w.apply(policy(listing("default"), releaseAfter("2s")))
+	c := &churn{world: w, random: rand.New(rand.NewPCG(seed, 0)), marks: map[string][]string{}, faults: map[string]int{}}
+	for range churnNodes {
+		c.addNode()
+	}
+	return c
+}
+
+func (c *churn) name(kind string) string {
+	c.serial++
+	return fmt.Sprint(kind, "-", c.serial)
+}
+
+func (c *churn) addNode() {
+	if n := node(c.name("node")); c.Client.Create(c.ctx, n) == nil {
+		c.nodes = append(c.nodes, n.Name)
+	}
+}
+
+func (c *churn) act() {
+	switch roll := c.random.IntN(100); {
+	case roll < 90 && len(c.pods) > c.random.IntN(2*churnPods):
+		i := c.random.IntN(len(c.pods))
+		if client.IgnoreNotFound(c.Client.Delete(c.ctx, c.pods[i])) == nil {
+			c.pods = slices.Delete(c.pods, i, i+1)
+		}
+	case roll < 90:
+		p := pod(c.name("pod"), shared)
+		if kind := c.random.IntN(churnTenancies + 5); kind < churnTenancies {
+			p = pod(p.Name, fmt.Sprint(team, "=t", kind/2)+[]string{"", "," + environment + "=staging"}[kind%2])
+		} else if kind == churnTenancies {
+			toleratingAny("")(p)
+		}
+		cpu([]string{"100m", "500m", "1500m"}[c.random.IntN(3)])(p)
+		// A request that fails may still have been stored.
+		_ = c.Client.Create(c.ctx, p)
+		c.pods = append(c.pods, p)
+	case roll < 92 && len(c.nodes) >= churnNodes:
+		i := c.random.IntN(len(c.nodes))
+		_ = c.Client.Delete(c.ctx, node(c.nodes[i]))
+		delete(c.marks, c.nodes[i])
+		c.nodes = slices.Delete(c.nodes, i, i+1)
+	case roll < 92:
+		c.addNode()
+	case roll < 97:
+		c.mark(c.nodes[c.random.IntN(len(c.nodes))])
+	default:
+		c.editPolicy()
+	}
+}
+
+func (c *churn) mark(name string) {
+	n, key := &corev1.Node{}, "example.com/"+c.name("mark")
+	if c.Client.Get(c.ctx, client.ObjectKey{Name: name}, n) != nil {
+		return
+	}
+	n.Labels[key], n.Spec.Taints = "", append(n.Spec.Taints, corev1.Taint{Key: key, Effect: corev1.TaintEffectPreferNoSchedule})
+	if c.Client.Update(c.ctx, n) == nil {
+		c.marks[name] = append(c.marks[name], key)
+	}
+}
+
+func (c *churn) editPolicy() {
+	patch := fmt.Appendf(nil, `[{"op": "add", "path": "/spec/standing/spare", "value": %d}, {"op": "add", "path": "/spec/standing/releaseAfter", "value": "%ds"},
+		{"op": "add", "path": "/spec/standing/maxNodesPerTenancy", "value": %d}, {"op": "add", "path": "/spec/taints/2/key", "value": "k%d.company.com/*"}]`,
+		c.random.IntN(3), 1+c.random.IntN(5), 1+c.random.IntN(3), c.random.IntN(3))
+	// Repair spares whatever came before an edit, so it gets time to catch up with an outage first.
+	if !c.down(time.Now().Add(-2*recovery)) && !c.down(time.Now()) {
+		_ = c.Client.Patch(c.ctx, policy(), client.RawPatch(types.JSONPatchType, patch))
+	}
+}
+
+func (c *churn) down(at time.Time) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.ContainsFunc(c.outages, func(o [2]time.Time) bool { return !at.Before(o[0]) && (o[1].IsZero() || at.Before(o[1])) })
+}
+
+// fault kills, stops or pauses some processes, and returns once they are back.
+func (c *churn) fault(random *rand.Rand) error {
+	victims := [][]string{
+		{cluster.Scheduler}, {standby}, {cluster.Scheduler, standby}, {cluster.APIServer},
+		{cluster.Controller(0)}, {cluster.Controller(1)}, {cluster.Controller(0), cluster.Controller(1)},
+	}[random.IntN(7)]
+	kind, length := []string{"killed", "stopped", "paused"}[random.IntN(3)], time.Duration(500+random.IntN(12000))*time.Millisecond
+	if victims[0] == cluster.APIServer && kind == "stopped" {
+		kind = "killed"
+	}
+	c.mu.Lock()
+	c.faults[fmt.Sprint(victims, " ", kind)]++
+	if victims[0] != cluster.Scheduler && victims[0] != standby {
+		c.outages = append(c.outages, [2]time.Time{time.Now()})
+		defer func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.outages[len(c.outages)-1][1] = time.Now().Add(recovery)
+		}()
+	}
+	c.mu.Unlock()
+
+	var errs []error
+	for _, name := range victims {
+		switch p := c.Process(name); kind {
+		case "paused":
+			errs = append(errs, p.Signal(syscall.SIGSTOP))
+		case "stopped":
+			p.Stop()
+		default:
+			p.Kill()
+		}
+	}
+	time.Sleep(length)
+	for _, name := range victims {
+		if p := c.Process(name); kind == "paused" {
+			errs = append(errs, p.Signal(syscall.SIGCONT))
+		} else {
+			errs = append(errs, p.Start())
+		}
+	}
+	return errors.Join(append(errs, c.recover())...)
+}
+
+// recover also revives a leader that lost its lease and ended itself, as it must.
+func (c *churn) recover() (err error) {
+	for range 20 {
+		time.Sleep(time.Second)
+		if _, err = c.Revive(); err != nil {
+			return err
+		}
+		for _, name := range []string{cluster.APIServer, cluster.Controller(0), cluster.Controller(1), cluster.Scheduler, standby} {
+			err = errors.Join(err, c.Process(name).AwaitReady(c.ctx))
+		}
+		if err == nil {
+			break
+		}
+	}
+	return err
+}
+
+func (c *churn) run(length time.Duration) {
+	end, random := time.Now().Add(length), rand.New(rand.NewPCG(c.random.Uint64(), 0))
+	var faults sync.WaitGroup
+	faults.Go(func() {
+		for time.Now().Before(end) {
+			if err := c.fault(random); err != nil {
+				c.Error(err)
+				return
+			}
+			time.Sleep(time.Duration(5+random.IntN(15)) * time.Second)
+			if err := c.recover(); err != nil {
+				c.Error(err)
+			}
+		}
+	})
+	for ; time.Now().Before(end); time.Sleep(time.Duration(c.random.IntN(400)) * time.Millisecond) {
+		c.act()
+	}
+	faults.Wait()
+}
+
+// breaches returns those that the gate's mode does not excuse.
+func (c *churn) breaches(gate string) []history.Breach {
+	return slices.DeleteFunc(c.verdict().Breaches, func(b history.Breach) bool { return gate == "open" && c.down(b.At) })
+}
+
+// settled checks that every pod has a node, and that node the pod's tenancy.
+func (c *churn) settled() (err error) {
+	ids := map[string]string{}
+	for _, n := range c.world.nodes() {
+		ids[n.Name] = n.Labels[v1alpha1.TenancyLabel]
+	}
+	for _, p := range c.world.pods() {
+		// Made while the webhook was down, such a pod may draw only isolated nodes from the stock scheduler.
+		unsteered := p.Spec.Affinity == nil && p.Spec.Tolerations[0].Key == ""
+		if id, exists := ids[p.Spec.NodeName]; p.Spec.NodeName == "" && !unsteered {
+			err = errors.Join(err, fmt.Errorf("%s waits: %s", p.Name, whyWaiting(&p)))
+		} else if exists && id != history.ID(p.Annotations[history.Wants]) {
+			err = errors.Join(err, fmt.Errorf("%s is still on %s, which is not of its tenancy", p.Name, p.Spec.NodeName))
+		}
+	}
+	return err
+}
+
+// tidy checks that no claim is left, and every other writer's mark is.
+func (c *churn) tidy() error {
+	err := equal("claims", len(c.inState(v1alpha1.NodeClaimed)), 0)
+	for name, keys := range c.marks {
+		n := c.node(name)
+		for _, key := range keys {
+			err = errors.Join(err, has(n, key+"="), equal("the taint "+key, hasTaint(n, key), true))
+		}
+	}
+	return err
+}
+
+func soak(t *testing.T, seed uint64, gate string, length time.Duration) {
+	c := newChurn(t, seed, gate)
+	c.run(length)
+	c.eventually("every pod runs where it should", c.settled)
+	c.must(c.Client.DeleteAllOf(c.ctx, &corev1.Pod{}, client.InNamespace("default")))
+	c.eventually("no claim leaks, and no mark is lost", c.tidy)
+	v, faults := c.verdict(), 0
+	for _, count := range c.faults {
+		faults += count
+	}
+	c.Logf("seed %d, gate %s: %d bindings, %d claims, %d launches, %d faults, %d breaches", seed, gate, v.Bindings, v.Claims, c.launches(), faults, len(v.Breaches))
+	for _, breach := range c.breaches(gate) {
+		c.Errorf("isolation was broken at %s: %s", breach.At.Format(time.TimeOnly), breach)
+	}
+	for _, name := range []string{cluster.Controller(0), cluster.Controller(1), cluster.Scheduler, standby} {
+		log, err := os.ReadFile(c.Process(name).Log)
+		c.must(err, equal(name+" panicked", contains(string(log), "panic") == nil, false))
+	}
+	c.history = nil
+}
+
+func TestTheCheckerCatchesPlantedFaults(t *testing.T) {
+	c := newChurn(t, 1, "off")
+	c.apply(policy(releaseAfter("Never")))
+	private := c.world.run(pod("tenant", teamA))
+	c.mark(c.nodes[0])
+	c.must(c.settled(), equal("breaches", len(c.breaches("strict")), 0), refused(c.tidy(), "claims: got 1"))
+
+	intruder := pod("intruder", shared, byNobody)
+	c.create(intruder)
+	c.must(refused(c.settled(), "intruder waits"), c.bind(intruder, private.Name))
+	c.eventually("repair has hidden the intruder", func() error { return c.gone(intruder) })
+	edit(c.world, node(c.nodes[0]), func(n *corev1.Node) { n.Spec.Taints = nil })
+	c.must(equal("breaches", len(c.breaches("open")), 1), refused(c.tidy(), "the taint example.com/mark"))
+	c.history = nil
+}
+
+// A scheduler that stalls between its check and its binding must not bind to a node that has changed hands.
+func TestAStalledSchedulerMeetsTheGate(t *testing.T) {
+	w := start(t, cluster.Options{})
+	w.apply(policy())
+	w.join(nodes(2, "node")...)
+	private := w.run(pod("tenant", teamA))
+	late := pod("late", teamB, byNobody)
+	w.create(late)
+	scheduler := w.as(func(config *rest.Config) {
+		config.Impersonate.UserName = "system:serviceaccount:bulkhead-system:bulkhead-scheduler"
+	})
+	w.must(refused(scheduler.SubResource("binding").Create(w.ctx, late, binding(late, private.Name)), "isolated for another tenancy"))
+}

@@ -1,0 +1,84 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	schedulingv1alpha1 "sigs.k8s.io/scheduler-plugins/apis/scheduling/v1alpha1"
+
+	"bulkhead.dev/bulkhead/api/v1alpha1"
+	"bulkhead.dev/bulkhead/e2e/cluster"
+)
+
+// member fills a node.
+func member(name, run string) *corev1.Pod {
+	return pod(name, team+"="+run, app(run), cpu("3"), func(p *corev1.Pod) { p.Labels[schedulingv1alpha1.PodGroupLabel] = run })
+}
+
+func (w *world) podGroup(name string, minMember, timeout int) {
+	w.Helper()
+	w.eventually("the PodGroup exists", func() error {
+		_, err := w.kubectl(fmt.Sprintf("{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: %s}, spec: {minMember: %d, scheduleTimeoutSeconds: %d}}", name, minMember, timeout), "apply", "-f-")
+		return err
+	})
+}
+
+func TestWholeJobClaims(t *testing.T) {
+	w := start(t, cluster.Options{Karpenter: true})
+	w.scene("without the CRD a group is no group", func(w *world) {
+		w.apply(policy())
+		w.join(node("node"))
+		w.run(member("alone", "unknown"))
+	})
+	module, err := exec.CommandContext(w.ctx, "go", "list", "-m", "-f={{.Dir}}", "sigs.k8s.io/scheduler-plugins").Output()
+	_, applyErr := w.kubectl("", "apply", "-f", filepath.Join(strings.TrimSpace(string(module)), "config/crd/bases/scheduling.x-k8s.io_podgroups.yaml"))
+	w.must(err, applyErr)
+
+	w.scene("two runs of four, and six nodes", func(w *world) {
+		w.apply(policy(releaseAfter("1s")))
+		w.join(nodes(6, "node")...)
+		w.podGroup("first", 4, 300)
+		w.podGroup("second", 4, 300)
+		// Three pods of each have a place before the fourth of either exists.
+		for i := range 3 {
+			w.create(member(fmt.Sprint("first-", i), "first"), member(fmt.Sprint("second-", i), "second"))
+		}
+		w.eventually("all six are held", func() error {
+			return equal("nominated pods", count(w.pods(), func(p corev1.Pod) bool { return p.Status.NominatedNodeName != "" }), 6)
+		})
+		w.must(equal("claims", len(w.inState(v1alpha1.NodeClaimed)), 0), equal("nodes in use", nodeNames(w.pods()).Len(), 0))
+		w.create(member("second-3", "second"), member("first-3", "first"))
+		first := w.running("first", 4)
+		w.holds(7*time.Second, "the second has nothing", func() error {
+			return errors.Join(equal("claims", len(w.inState(v1alpha1.NodeClaimed)), 4), equal("nodes in use", nodeNames(w.pods()).Len(), 4))
+		})
+		for _, p := range first {
+			w.delete(&p)
+		}
+		w.running("second", 4)
+	})
+
+	w.step("after the timeout Karpenter acts", func(w *world) {
+		w.create(nodePool("default"))
+		w.apply(policy(listing("default")))
+		w.join(nodes(2, "node")...)
+		w.podGroup("late", 4, 2)
+		w.must(w.Process(cluster.Karpenter).Signal(syscall.SIGSTOP))
+		burst(w, many(4, "late", func(name string, _ int) *corev1.Pod { return member(name, "late") }))
+		w.eventually("all are Unschedulable", func() error {
+			return equal("such pods", count(w.pods(client.MatchingLabels{"app": "late"}), func(p corev1.Pod) bool {
+				return p.Status.NominatedNodeName == "" && strings.HasPrefix(whyWaiting(&p), corev1.PodReasonUnschedulable)
+			}), 4)
+		})
+		w.must(equal("claims", len(w.inState(v1alpha1.NodeClaimed)), 0), w.Process(cluster.Karpenter).Signal(syscall.SIGCONT))
+		w.running("late", 4)
+	})
+}

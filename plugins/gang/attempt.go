@@ -1,0 +1,66 @@
+package gang
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	fwk "k8s.io/kube-scheduler/framework"
+)
+
+type uids = sets.Set[types.UID]
+
+// attempt is a group's try at finding places. The plugin's lock guards it.
+type attempt struct {
+	*group
+	// waiting are the pods in Permit, and released those that have passed it and may not be seen as bound yet.
+	waiting, released uids
+	deadline          time.Time
+	// paused says why the group's pods are turned away for now.
+	paused string
+}
+
+// attemptOf also forgets the attempts that are over.
+func (pl *Plugin) attemptOf(g *group) *attempt {
+	for key, a := range pl.attempts {
+		unbound := func(pod *corev1.Pod) bool { return a.released.Has(pod.UID) && pod.Spec.NodeName == "" }
+		if len(a.waiting) == 0 && a.paused == "" && !slices.ContainsFunc(pl.members(key), unbound) {
+			delete(pl.attempts, key)
+		}
+	}
+	if pl.attempts[g.key] == nil {
+		pl.attempts[g.key] = &attempt{waiting: uids{}, released: uids{}}
+	}
+	pl.attempts[g.key].group = g
+	return pl.attempts[g.key]
+}
+
+func (pl *Plugin) placed(a *attempt) (count int) {
+	for _, pod := range pl.members(a.key) {
+		if pod.DeletionTimestamp == nil && (pod.Spec.NodeName != "" || a.waiting.Has(pod.UID) || a.released.Has(pod.UID)) {
+			count++
+		}
+	}
+	return count
+}
+
+// abandon frees the places that the group waits on, and has it try again after a pause.
+func (pl *Plugin) abandon(a *attempt, reason string, pause time.Duration) {
+	pl.eachWaiting(a, func(p fwk.WaitingPod) { p.Reject(Name, reason) })
+	a.waiting, a.paused = uids{}, reason
+	key := a.key
+	time.AfterFunc(pause, func() {
+		pl.mu.Lock()
+		a.paused = ""
+		pl.mu.Unlock()
+		pending := map[string]*corev1.Pod{}
+		for _, pod := range pl.members(key) {
+			if pod.Spec.NodeName == "" {
+				pending[string(pod.UID)] = pod
+			}
+		}
+		pl.handle.Activate(pl.logger, pending)
+	})
+}
