@@ -76,7 +76,7 @@ func TestThePluginOnStandingNodes(t *testing.T) {
 		w.says("explain picky", 1, a10g+", which no node has and no pool expects", "provision: true")
 		w.create(deployment(1, pod("refused", environment+"=unlisted")))
 		w.says("explain deployment/refused", 1, "does not list that value")
-		w.delete(capped, crowded, picky, pod("last", shared))
+		w.delete(capped, crowded, picky, pod("last", shared), deployment(0, pod("refused", shared)))
 	})
 
 	w.step("doctor", func(w *world) {

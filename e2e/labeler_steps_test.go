@@ -232,7 +232,7 @@ func (w *world) claimOf(n *corev1.Node) *karpenterv1.NodeClaim {
 // clear removes all workloads and nodes.
 func (w *world) clear() {
 	w.Helper()
-	_, err := w.kubectl("", "delete", "deployments", "--all", "--cascade=foreground")
+	_, err := w.kubectl("", "delete", "deployments", "--all", "--all-namespaces", "--cascade=foreground")
 	w.must(err, w.Client.DeleteAllOf(w.ctx, &karpenterv1.NodeClaim{}))
 	w.eventually("no node is left", func() error { return equal("nodes and NodeClaims", len(w.nodes())+len(w.nodeClaims()), 0) })
 }
