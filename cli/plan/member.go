@@ -18,6 +18,9 @@ import (
 // undeclarable matches the taint keys that an IsolationPolicy refuses.
 var undeclarable = regexp.MustCompile(`^([^/]*\.)?(kubernetes\.io|k8s\.io|karpenter\.sh|bulkhead\.dev)/`)
 
+// launching matches the labels by which Karpenter chooses an instance. In a template they act as requirements.
+var launching = regexp.MustCompile(`^((beta\.)?kubernetes\.io/(arch|os|instance-type)|node\.kubernetes\.io/(instance-type|windows-build)|(topology|karpenter)\.[^/]+/.*)$`)
+
 // defaults are those of Karpenter's CRD. A saved file may or may not spell them out.
 var defaults = []struct {
 	value string
@@ -75,6 +78,11 @@ func newMember(pool *nodepool.Pool) (*member, error) {
 	for _, d := range defaults {
 		if value, _, _ := unstructured.NestedString(plain, d.path...); value == d.value {
 			unstructured.RemoveNestedField(plain, d.path...)
+		}
+	}
+	for key, value := range m.labels {
+		if launching.MatchString(key) {
+			plain[key] = value
 		}
 	}
 	m.signature = canonical(plain)

@@ -132,6 +132,9 @@ func (p *planner) merge(g group) error {
 		// Its limits stay the shared pods', so the tenants' go to the twin.
 		name = survivor.GetName()
 		listed = v1alpha1.IsolatedNodePool{Name: name, Limits: slices.DeleteFunc(slices.Clone(g), func(m *member) bool { return m == survivor }).limits()}
+		if len(listed.Limits) == 0 && len(survivor.Spec.Limits) > 0 {
+			p.Losses = append(p.Losses, fmt.Sprintf("Freedom from the limits of %s: they now count the nodes of the pools that it replaces. Raise them first.", name))
+		}
 	}
 	p.names.Insert(name)
 	pool, err := g.pool(name)

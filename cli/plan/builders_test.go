@@ -1,0 +1,64 @@
+package plan_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"bulkhead.dev/bulkhead/internal/nodepool"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// object keeps whole numbers as int64, as a client does.
+func object(text string) (fields map[string]any) {
+	err := yaml.Unmarshal([]byte(text), &fields)
+	return must(fields, err)
+}
+
+// pool returns a plain pool with patches merged into its spec.
+func pool(name string, patches ...string) *nodepool.Pool {
+	fields := object(fmt.Sprintf("{apiVersion: karpenter.sh/v1, kind: NodePool, metadata: {name: %s}, spec: {template: {spec: {nodeClassRef: {name: default}, requirements: []}}}}", name))
+	for _, patch := range patches {
+		overlay(fields, object("spec: {"+patch+"}"))
+	}
+	return must(nodepool.Read(&unstructured.Unstructured{Object: fields}))
+}
+
+func overlay(fields, patch map[string]any) {
+	for key, value := range patch {
+		inner, _ := fields[key].(map[string]any)
+		if more, ok := value.(map[string]any); ok && inner != nil {
+			overlay(inner, more)
+		} else {
+			fields[key] = value
+		}
+	}
+}
+
+func nodeSpec(fields string) string { return "template: {spec: {" + fields + "}}" }
+
+func labelled(labels string) string { return "template: {metadata: {labels: {" + labels + "}}}" }
+
+func taint(team string) string { return "{key: team, value: " + team + ", effect: NoSchedule}" }
+
+// tenant returns the pool of the team of that name.
+func tenant(name string, patches ...string) *nodepool.Pool {
+	return pool(name, append([]string{nodeSpec("taints: [" + taint(name) + "]"), labelled("team: " + name)}, patches...)...)
+}
+
+func same[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
