@@ -157,9 +157,12 @@ func collect(value any, pools map[string]*nodepool.Pool) error {
 			return err
 		}
 	}
+	_, templated, _ := unstructured.NestedFieldNoCopy(fields, "spec", "template", "spec", "nodeClassRef")
 	switch kind := object.GroupVersionKind(); {
 	case !isObject && !isList && value != nil:
 		return errors.New("want a Kubernetes object")
+	case kind.Kind != nodepool.Kind.Kind && kind.Group == nodepool.Kind.Group && templated:
+		return fmt.Errorf("%s has the spec of a NodePool, but its kind is %q", object.GetName(), kind.Kind)
 	case kind.Kind != nodepool.Kind.Kind || (kind.Group != nodepool.Kind.Group && object.GetAPIVersion() != ""):
 		return nil
 	case kind != nodepool.Kind:

@@ -78,6 +78,7 @@ func TestReadNamesWhatIsBroken(t *testing.T) {
 		"key-twice.yaml": {lead + "kind: NodePool\nkind: Pod\n", "line 4:"},
 		"prose.yaml":     {lead + "hello\n", "line 3: want a Kubernetes object"},
 		"type.yaml":      {lead + strings.Replace(good, "team: a", "team: 6", 1), "line 3: reading NodePool a"},
+		"kind.yaml":      {lead + strings.Replace(good, "NodePool", "Nodepool", 1), `line 3: a has the spec of a NodePool, but its kind is "Nodepool"`},
 		"old.yaml":       {lead + strings.Replace(good, "/v1", "/v1beta1", 1), `line 3: NodePool a has apiVersion "karpenter.sh/v1beta1"`},
 		"cut-short.yaml": {lead + good[:strings.Index(good, "spec:")], `line 3: NodePool "a" needs`},
 		"twice.yaml":     {good + "---\n" + asYAML(tenant("a", "weight: 1").Object), "NodePool a is there twice"},
