@@ -48,6 +48,24 @@ func TestIsolationPolicy(t *testing.T) {
 		w.must(refused(err, "must be named default"))
 	})
 
+	w.step("so are invalid label and tag policies", func(w *world) {
+		for manifest, cause := range map[string]string{
+			"LabelPolicy, spec: {labels: [{key: 'not a key'}]}":                   "must be a label key",
+			"LabelPolicy, spec: {labels: [{key: karpenter.sh/*}]}":                "never accepted",
+			"LabelPolicy, spec: {labels: [{key: a}], expect: [{labels: {a: b}}]}": "expect needs nodePools",
+			"TagPolicy, spec: {}":                                                         "give annotationKeys, tags or both",
+			"TagPolicy, spec: {annotationKeys: [a/b]}":                                    "the name part of an annotation key",
+			"TagPolicy, spec: {annotationKeys: [a], removeAfter: soon}":                   "must be a duration",
+			"TagPolicy, spec: {tags: [{key: 'a;b', from: {podLabel: a}}]}":                "must be letters, digits",
+			"TagPolicy, spec: {tags: [{key: a, from: {podLabel: a, namespaceLabel: b}}]}": "exactly one of",
+		} {
+			_, err := w.kubectl("{apiVersion: bulkhead.dev/v1alpha1, metadata: {name: default}, kind: "+manifest+"}", "apply", "-f-")
+			if err := refused(err, cause); err != nil {
+				w.Errorf("%s: %v", manifest, err)
+			}
+		}
+	})
+
 	w.step("defaults, columns and conditions", func(w *world) {
 		_, err := w.kubectl(policyYAML("default", "taints: [{key: "+team+"}], standing: {}"), "apply", "-f-")
 		w.must(err)

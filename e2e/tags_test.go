@@ -84,7 +84,7 @@ func TestTagsFollowPods(t *testing.T) {
 	w.step("limits", func(w *world) {
 		m := c.join(w, "full")
 		pairs := func(prefix string, count int) string {
-			return strings.Join(many(count, prefix, func(name string, i int) string { return fmt.Sprintf("%s%02d=x", prefix, i) }), ",")
+			return strings.Join(many(count, prefix, func(_ string, i int) string { return fmt.Sprintf("%s%02d=x", prefix, i) }), ",")
 		}
 		theirs := pairs("theirs", 44) + ",karpenter.sh/nodepool=default"
 		c.set(w, m.ending[0], theirs)

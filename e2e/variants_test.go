@@ -40,13 +40,12 @@ func TestExpectedLabelsLaunchFromZero(t *testing.T) {
 	w.labelLaunches(fleet(w.driver("NVIDIA A10G")))
 
 	launched := 0
-	launches := func(name, pairs, want string, options ...podOption) (n *corev1.Node) {
+	launches := func(name, pairs, want string, options ...podOption) {
 		w.step(name, func(w *world) {
-			n = w.deploy(pod(name, pairs, append(options, alone)...))
+			n := w.deploy(pod(name, pairs, append(options, alone)...))
 			launched++
 			w.must(has(n, want), equal("launches", w.launches(), launched))
 		})
-		return n
 	}
 	launches("runtime-class", shared, ofType(gpuType)+","+a10g, func(p *corev1.Pod) { p.Spec.RuntimeClassName = new("nvidia") })
 	launches("role", shared, nodeRole+"=", selecting(nodeRole+"="))

@@ -50,7 +50,7 @@ const (
 	// CatalogueName names the ConfigMap that holds what was learned from announcements.
 	CatalogueName = "bulkhead-label-catalogue"
 
-	// TagAnnotationPrefix, followed by a tag's key, is the pod annotation that sets that tag.
+	// TagAnnotationPrefix and a tag's key make the pod annotation that sets that tag.
 	TagAnnotationPrefix = "tags.bulkhead.dev/"
 	// TagsAnnotation lists, as JSON, the cloud tags that Bulkhead wrote for a node.
 	TagsAnnotation = "bulkhead.dev/tags"

@@ -61,7 +61,7 @@ func (s Source) Read(_ context.Context, last map[string]string) (source.Reading,
 	if status := driver.Init(); status != nvml.SUCCESS {
 		return s.waiting(classes, last, status.String()), nil
 	}
-	defer driver.Shutdown()
+	defer func() { _ = driver.Shutdown() }()
 	labels, err := describe(driver, s.MIG)
 	if err != nil {
 		return source.Reading{}, err
