@@ -54,7 +54,14 @@ func (a *app) uninstallCommand() *cobra.Command {
 				r.client, settle = client.NewDryRunClient(r.client), 0
 			}
 			// Until the webhooks and policies have gone, the controller would put back what is removed.
-			if err = r.removeControls(ctx); err == nil {
+			if err = r.removeControls(ctx); err == nil && !r.DryRun {
+				// Nodes may have been claimed meanwhile.
+				var later *snapshot
+				if later, err = a.snapshot(ctx); err == nil {
+					r.nodes, r.podsOn, r.pools, r.claims = later.nodes, later.podsOn, later.pools, later.claims
+				}
+			}
+			if err == nil {
 				err = errors.Join(r.cleanNodes(ctx), r.removePools(ctx, settle, func(left time.Duration) {
 					_, _ = fmt.Fprintf(a.ErrOut, "Waiting %s, until Karpenter can have no launch under way.\n", left.Round(time.Second))
 				}))
@@ -165,6 +172,12 @@ func (r *removal) listWorkloads() {
 	for _, ds := range r.daemonSets.Items {
 		if ds.Spec.Template.Spec.NodeSelector[v1alpha1.TenancyLabel] != "" {
 			r.Remains = append(r.Remains, item{"DaemonSet/" + ds.Namespace + "/" + ds.Name, "selects the id label: take that out of its template"})
+		}
+	}
+	for _, pods := range r.podsOn {
+		if slices.ContainsFunc(pods, func(p tenancy.Pod) bool { return p.Object.Spec.SchedulerName == v1alpha1.SchedulerName }) {
+			r.Remains = append(r.Remains, item{"templates with schedulerName: " + v1alpha1.SchedulerName, "take it out wherever you wrote it yourself, or their next pods will wait"})
+			break
 		}
 	}
 	if r.installed {

@@ -22,6 +22,8 @@ const (
 	benchNodes, nodesPerTenant = 5000, 10
 	benchPods                  = 2000
 	clientRate                 = 5000
+	// stockRate is kube-scheduler's default.
+	stockRate = 50
 )
 
 // claimedNodes serve both schedulers: to the stock one, their taints and labels are static.
@@ -43,16 +45,20 @@ type speed struct{ algorithmMS, podsPerSecond float64 }
 
 // schedule creates the pods, then starts a scheduler, and times it from its first binding to its last.
 func (w *world) schedule(title, program string, one func(name string, i int) *corev1.Pod) speed {
+	return w.scheduleAt(clientRate, benchPods, title, program, one)
+}
+
+func (w *world) scheduleAt(rate int32, pods int, title, program string, one func(name string, i int) *corev1.Pod) speed {
 	config, err := w.SchedulerConfig(w.ctx)
 	w.must(err)
-	config.LeaderElection.LeaderElect, config.ClientConnection.QPS, config.ClientConnection.Burst = new(false), clientRate, clientRate
+	config.LeaderElection.LeaderElect, config.ClientConnection.QPS, config.ClientConnection.Burst = new(false), float32(rate), 2*rate
 	if program == cluster.StockScheduler {
 		config.Profiles[0].Plugins, config.Profiles[0].PluginConfig = nil, nil
 	}
 	name := fmt.Sprint("timed-", time.Now().UnixNano())
 	file, err := w.WriteSchedulerConfig(name, config)
 	w.must(err)
-	burst(w, many(benchPods, "timed", func(name string, i int) *corev1.Pod {
+	burst(w, many(pods, "timed", func(name string, i int) *corev1.Pod {
 		p := one(name, i)
 		p.Labels["timed"], p.Spec.SchedulerName = "yes", v1alpha1.SchedulerName
 		return p
@@ -63,7 +69,7 @@ func (w *world) schedule(title, program string, one func(name string, i int) *co
 	w.must(err, w.RunScheduler(name, program, "--config="+file))
 	defer time.AfterFunc(benchPatience, bindings.Stop).Stop()
 	var first time.Time
-	for seen := 0; seen < benchPods; {
+	for seen := 0; seen < pods; {
 		event, open := <-bindings.ResultChan()
 		if w.must(equal("the watch is open", open, true)); event.Type == watch.Added {
 			if seen++; seen == 1 {
@@ -72,7 +78,7 @@ func (w *world) schedule(title, program string, one func(name string, i int) *co
 		}
 	}
 	const algorithm = "scheduler_scheduling_algorithm_duration_seconds"
-	s := speed{podsPerSecond: benchPods / time.Since(first).Seconds()}
+	s := speed{podsPerSecond: float64(pods) / time.Since(first).Seconds()}
 	s.algorithmMS = 1000 * w.metric(name, algorithm+"_sum") / w.metric(name, algorithm+"_count")
 	fmt.Printf("%-58s %8.2f ms a pod %6.0f pods/s\n", title, s.algorithmMS, s.podsPerSecond)
 	bindings.Stop()
@@ -131,16 +137,25 @@ func BenchmarkScheduler(b *testing.B) {
 		burst(w, nodes(benchNodes, "node", inert))
 		plain := func(name string, _ int) *corev1.Pod { return pod(name, shared) }
 		w.apply(policy())
+		usualGated := w.scheduleAt(stockRate, benchPods/4, "shared pods: stock at its default rate, with the gate", stock, plain)
+		w.figure("gate_p99_ms_at_most", w.p99("gate"))
 		gated := w.schedule("shared pods: stock, with the controller and its gate", stock, plain)
-		gateP99 := w.p99("gate")
 		controller.Stop()
 		controller.Args = append(controller.Args, pluginAlone...)
 		w.restart(controller.Name)
 		w.policyIs(v1alpha1.ConditionAdmissionReady, v1alpha1.ReasonDisabled)
+		usual := w.scheduleAt(stockRate, benchPods/4, "shared pods: stock at its default rate, with no gate", stock, plain)
+		ungated := w.schedule("shared pods: stock, with the controller and no gate", stock, plain)
+		w.figure("gate_cost_percent_default_rate", 100*(1-usualGated.podsPerSecond/usual.podsPerSecond))
+		w.figure("gate_cost_percent_saturated", 100*(1-gated.podsPerSecond/ungated.podsPerSecond))
 		controller.Stop()
 
-		open := w.schedule("shared pods: stock", stock, plain)
-		through := w.schedule("shared pods: Bulkhead's profile", ours, plain)
+		// These two are close, so they take turns.
+		var open, through float64
+		for range 3 {
+			open += w.schedule("shared pods: stock", stock, plain).podsPerSecond
+			through += w.schedule("shared pods: Bulkhead's profile", ours, plain).podsPerSecond
+		}
 		w.schedule("5,000 nodes, bare pods: anti-affinity", stock, func(name string, i int) *corev1.Pod {
 			p := pod(name, shared, app(fmt.Sprint("t", i%tenants)))
 			p.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
@@ -150,9 +165,7 @@ func BenchmarkScheduler(b *testing.B) {
 			return p
 		})
 		cold := w.schedule("5,000 vacant nodes, bare pods: Bulkhead", ours, bare(tenants))
-		w.figure("shared_throughput_ratio", through.podsPerSecond/open.podsPerSecond)
-		w.figure("gate_cost_percent", 100*(1-gated.podsPerSecond/open.podsPerSecond))
-		w.figure("gate_p99_ms_at_most", gateP99)
+		w.figure("shared_throughput_ratio", through/open)
 		if static.podsPerSecond > 0 {
 			w.figure("cold_start_throughput_ratio", cold.podsPerSecond/static.podsPerSecond)
 		}

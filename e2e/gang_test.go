@@ -46,11 +46,12 @@ func TestWholeJobClaims(t *testing.T) {
 		w.apply(policy(releaseAfter("1s")))
 		w.join(nodes(6, "node")...)
 		w.podGroup("first", 4, 300)
-		w.podGroup("second", 4, 300)
 		// Three pods of each have a place before the fourth of either exists.
 		for i := range 3 {
 			w.create(member(fmt.Sprint("first-", i), "first"), member(fmt.Sprint("second-", i), "second"))
 		}
+		w.event(member("second-0", "second"), "FailedScheduling", "PodGroup default/second")
+		w.podGroup("second", 4, 300)
 		w.eventually("all six are held", func() error {
 			return equal("nominated pods", count(w.pods(), func(p corev1.Pod) bool { return p.Status.NominatedNodeName != "" }), 6)
 		})

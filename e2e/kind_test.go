@@ -34,8 +34,9 @@ var (
 )
 
 const (
-	controlPlane = "bulkhead-e2e-control-plane"
-	announced    = group + "=workers," + nodeRole + "=,example.com/rack=7"
+	controlPlane    = "bulkhead-e2e-control-plane"
+	staticScheduler = "/etc/kubernetes/manifests/kube-scheduler.yaml"
+	announced       = group + "=workers," + nodeRole + "=,example.com/rack=7"
 )
 
 var workers = []string{"bulkhead-e2e-worker", "bulkhead-e2e-worker2", "bulkhead-e2e-worker3"}
@@ -227,8 +228,8 @@ func replaceTheScheduler(w *world) {
 	w.helm("scheduler.enabled=false")
 	w.rolledOut("deployment/bulkhead-controller")
 	_, err := w.kubectl(read("in-place-rbac.yaml"), "apply", "-f-")
-	w.must(err, w.put(controlPlane, "/etc/kubernetes/bulkhead-scheduler.yaml", read("in-place.yaml")),
-		w.put(controlPlane, "/etc/kubernetes/manifests/kube-scheduler.yaml", regexp.MustCompile(`image: .*`).ReplaceAllLiteralString(read("in-place-pod.yaml"), "image: "+*ourImage)))
+	w.must(err, w.onNode(controlPlane, "cp", staticScheduler, "/kind/stock.yaml"), w.put(controlPlane, "/etc/kubernetes/bulkhead-scheduler.yaml", read("in-place.yaml")),
+		w.put(controlPlane, staticScheduler, regexp.MustCompile(`image: .*`).ReplaceAllLiteralString(read("in-place-pod.yaml"), "image: "+*ourImage)))
 	w.eventually("ours is the only scheduler", func() error {
 		static := w.pods(client.MatchingLabels{"component": "kube-scheduler"})
 		return errors.Join(equal("other schedulers", len(w.pods(client.MatchingLabels{"app.kubernetes.io/component": "scheduler"})), 0),
@@ -241,10 +242,14 @@ func replaceTheScheduler(w *world) {
 func helmUninstall(w *world) {
 	w.create(deployment(2, pod("survivor", teamA)))
 	survivors := w.running("survivor", 2)
+	w.must(w.onNode(controlPlane, "cp", "/kind/stock.yaml", staticScheduler))
+	w.eventually("the stock scheduler is back", func() error {
+		static := w.pods(client.MatchingLabels{"component": "kube-scheduler"})
+		return equal("restored", len(static) == 1 && static[0].Spec.Containers[0].Image != *ourImage, true)
+	})
 	w.must(w.execute("", *helmProgram, "uninstall", "bulkhead", "--namespace="+v1alpha1.Namespace))
 	w.must(equal("webhook configurations", len(list[registration.MutatingWebhookConfigurationList](w).Items)+len(list[registration.ValidatingWebhookConfigurationList](w).Items), 0))
 	w.eventually("Bulkhead's pods are gone", func() error { return equal("pods", len(w.pods(client.InNamespace(v1alpha1.Namespace))), 0) })
-	// The stock scheduler comes back only if the operator restores it. Ours carries on meanwhile.
 	w.run(pod("later", shared, app("later")), pod("later-tolerant", teamB, unjudged, app("later")))
 	w.running("later", 2)
 	w.must(w.intact(&survivors[0], &survivors[1]))

@@ -28,7 +28,7 @@ type family struct {
 
 	// What tend found: why there is no working twin, why there are no variants or too few, and what it could not write.
 	twinFault, variantFault fault
-	err                     error
+	err, twinErr            error
 }
 
 type fault struct{ reason, message string }
@@ -97,10 +97,13 @@ func (f *family) foreign(s *snapshot, name string) bool {
 // tend makes the wanted pools follow the source, and retires the others.
 func (r *Reconciler) tend(ctx context.Context, s *snapshot, f *family) {
 	wanted, err := f.wanted(s, r.MaxVariants)
-	if f.err = err; err != nil {
+	if f.err, f.twinErr = err, err; err != nil {
 		return
 	}
 	store := func(name string, pool *nodepool.Pool, err error) {
+		if name == f.name+v1alpha1.TwinSuffix {
+			f.twinErr = err
+		}
 		if f.derived[name], f.err = pool, errors.Join(f.err, err); pool == nil {
 			delete(f.derived, name)
 		}

@@ -84,9 +84,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	}
 	families := s.families()
 	for _, f := range families {
-		if r.tend(ctx, s, f); raced(f.err) {
-			return reconcile.Result{RequeueAfter: delay}, nil
-		}
+		r.tend(ctx, s, f)
+	}
+	if slices.ContainsFunc(families, func(f *family) bool { return raced(f.err) }) {
+		return reconcile.Result{RequeueAfter: delay}, nil
 	}
 	switch err := errors.Join(r.reportTwins(ctx, s, families), r.reportVariants(ctx, s, families)); {
 	case raced(err):

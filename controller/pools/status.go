@@ -65,8 +65,8 @@ func (f *family) describeTwins() v1alpha1.NodePoolStatus {
 		}
 	}
 	// A variant that cannot be written is the label policy's fault to report.
-	if f.err != nil && (len(f.rules.Policies) == 0 || (status.Reason == "" && status.Twin == "")) {
-		status.Reason, status.Message = v1alpha1.ReasonWriteFailed, fmt.Sprintf("%.1000s", f.err.Error())
+	if f.twinErr != nil {
+		status.Reason, status.Message = v1alpha1.ReasonWriteFailed, fmt.Sprintf("%.1000s", f.twinErr.Error())
 	} else if status.Reason == "" {
 		status.Reason, status.Zones = v1alpha1.ReasonReady, f.source.Zones()
 	}

@@ -13,7 +13,7 @@ import (
 const (
 	// batchSize is well under EC2's 1,000 ids, since it advises smaller calls.
 	batchSize = 200
-	// maxRejections bounds a pass's search for the resources to blame, for when all are: a denied permission.
+	// maxRejections in a row end the search for the resources to blame, for when all are: a denied permission.
 	maxRejections = 24
 )
 
@@ -71,6 +71,7 @@ func (s *sender) send(ctx context.Context, batch []target, call func([]string) e
 			resources[i] = t.resource
 		}
 		if err = call(resources); err == nil {
+			s.rejections = 0
 			return
 		}
 		s.rejections++

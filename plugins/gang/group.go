@@ -1,6 +1,7 @@
 package gang
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -48,7 +49,7 @@ func (g *group) outranks(other *group) bool {
 	return g.key != other.key && cmp.Or(cmp.Compare(other.priority, g.priority), g.created.Compare(other.created), cmp.Compare(g.key, other.key)) < 0
 }
 
-// groupOf returns nil for a pod with no PodGroup. It reads on demand, because an informer needs the CRD to exist.
+// groupOf returns nil for a pod that names no PodGroup, or without the CRD. It reads on demand, because an informer needs the CRD to exist.
 func (pl *Plugin) groupOf(ctx context.Context, pod *corev1.Pod) (*group, error) {
 	name := pod.Labels[schedulingv1alpha1.PodGroupLabel]
 	if name == "" {
@@ -61,7 +62,8 @@ func (pl *Plugin) groupOf(ctx context.Context, pod *corev1.Pod) (*group, error) 
 	}
 	raw, err := pl.handle.ClientSet().Discovery().RESTClient().Get().AbsPath("/apis", schedulingv1alpha1.SchemeGroupVersion.String()).
 		Namespace(pod.Namespace).Resource("podgroups").Name(name).SetHeader("Accept", runtime.ContentTypeJSON).Timeout(readTimeout).DoRaw(ctx)
-	if apierrors.IsNotFound(err) {
+	// With the CRD, the answer names the resource. The pod then waits: its PodGroup may be the next thing applied.
+	if apierrors.IsNotFound(err) && !bytes.Contains(raw, []byte("podgroups")) {
 		return nil, nil
 	}
 	var stored schedulingv1alpha1.PodGroup
@@ -71,7 +73,7 @@ func (pl *Plugin) groupOf(ctx context.Context, pod *corev1.Pod) (*group, error) 
 	if err != nil {
 		return nil, fmt.Errorf("reading PodGroup %s: %w", key, err)
 	}
-	g := &group{key: key, minMember: int(stored.Spec.MinMember), timeout: defaultTimeout, priority: corehelpers.PodPriority(pod), created: stored.CreationTimestamp.Time}
+	g := &group{key: key, minMember: int(stored.Spec.MinMember - stored.Status.Succeeded), timeout: defaultTimeout, priority: corehelpers.PodPriority(pod), created: stored.CreationTimestamp.Time}
 	if seconds := stored.Spec.ScheduleTimeoutSeconds; seconds != nil && *seconds > 0 {
 		g.timeout = min(time.Duration(*seconds)*time.Second, maxTimeout)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,6 +23,9 @@ import (
 const (
 	byTenancy = "bulkhead/tenancy"
 	byPlace   = "bulkhead/place"
+
+	// untainted is the key of byTenancy for nodes that have an id, and have lost their taints.
+	untainted = "/untainted"
 
 	// The keys of byPlace, beside node names, which cannot contain a slash.
 	placeWaiting   = "/waiting"
@@ -82,6 +86,9 @@ func tenancyKeys(obj any) ([]string, error) {
 		return nil, nil
 	}
 	if id, ok := node.Labels[v1alpha1.TenancyLabel]; ok {
+		if !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoSchedule }) {
+			return []string{id, untainted}, nil
+		}
 		return []string{id}, nil
 	}
 	var keys []string

@@ -3,6 +3,7 @@ package isolation
 import (
 	"context"
 	"errors"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -26,7 +27,7 @@ func (pl *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *core
 	switch {
 	case err != nil:
 		return nil, fwk.AsStatus(err)
-	case c.pod.Role == tenancy.Agent:
+	case c.pod.Role == tenancy.Agent || c.repelled():
 		return nil, fwk.NewStatus(fwk.Skip)
 	case c.pod.Refused != nil:
 		waits.WithLabelValues(waitRefused).Inc()
@@ -49,6 +50,19 @@ func (pl *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *core
 		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, "the pod's tenancy has no node")
 	}
 	return &fwk.PreFilterResult{NodeNames: names}, nil
+}
+
+// repelled reports whether taints alone keep a shared pod off every isolated node, so that Filter has nothing to add.
+func (c *cycle) repelled() bool {
+	tolerant := slices.ContainsFunc(c.pod.Object.Spec.Tolerations, func(t corev1.Toleration) bool {
+		return t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule
+	})
+	if c.pod.ID != "" || c.pod.Refused != nil || tolerant || len(c.held) > 0 {
+		return false
+	}
+	// IndexKeys fails only on an index that does not exist.
+	exposed, _ := c.cluster.nodes.IndexKeys(byTenancy, untainted)
+	return len(exposed) == 0
 }
 
 // hasRoom runs the profile's own filters, so its yes is never wrong. They need a state of their own:

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
@@ -32,6 +33,9 @@ func (pl *Plugin) Score(ctx context.Context, state fwk.CycleState, pod *corev1.P
 	if err != nil {
 		return 0, fwk.AsStatus(err)
 	}
+	if !c.tenant() {
+		return c.scoreShared(info), nil
+	}
 	switch n := c.node(info.Node()); {
 	case !c.vacant(n):
 		return fwk.MaxScore, nil
@@ -42,6 +46,19 @@ func (pl *Plugin) Score(ctx context.Context, state fwk.CycleState, pod *corev1.P
 	default:
 		return scoreVacant, nil
 	}
+}
+
+// scoreShared is a rough test for a vacant node, because every shared pod pays for it on hundreds of nodes.
+func (c *cycle) scoreShared(info fwk.NodeInfo) int64 {
+	for _, p := range info.GetPods() {
+		if pod := p.GetPod(); tenancy.DaemonSetOwner(pod) == nil && !tenancy.Mirror(pod) {
+			return fwk.MaxScore
+		}
+	}
+	if !c.rules.Standing.Selector.Matches(labels.Set(info.Node().Labels)) {
+		return fwk.MaxScore
+	}
+	return scoreVacant
 }
 
 // ScoreExtensions implements fwk.ScorePlugin.

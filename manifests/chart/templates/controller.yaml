@@ -23,7 +23,8 @@ spec:
         command: [bulkhead-controller]
         args:
         - --admission={{ .Values.admission.enabled }}
-        - --gate={{ .Values.admission.gate }}
+        {{- /* YAML reads a bare off as false. */}}
+        - --gate={{ .Values.admission.gate | default "off" }}
         - --exempt-namespaces={{ join "," .Values.admission.exemptNamespaces }}
         - --webhook-bind-address=:{{ $part.ports.webhook }}
         - --metrics-bind-address=:{{ $part.ports.metrics }}
