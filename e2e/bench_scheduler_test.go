@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -9,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
@@ -65,23 +65,31 @@ func (w *world) scheduleAt(rate int32, pods int, title, program string, one func
 	}))
 	timed, bound := client.MatchingLabels{"timed": "yes"}, &metav1.PartialObjectMetadataList{}
 	bound.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PodList"))
-	bindings, err := w.Client.Watch(w.ctx, bound, timed, client.MatchingFieldsSelector{Selector: fields.OneTermNotEqualSelector("spec.nodeName", "")})
-	w.must(err, w.RunScheduler(name, program, "--config="+file))
-	defer time.AfterFunc(benchPatience, bindings.Stop).Stop()
+	w.must(w.RunScheduler(name, program, "--config="+file))
+	ctx, cancel := context.WithTimeout(w.ctx, benchPatience)
+	defer cancel()
 	var first time.Time
-	for seen := 0; seen < pods; {
-		event, open := <-bindings.ResultChan()
-		if w.must(equal("the watch is open", open, true)); event.Type == watch.Added {
-			if seen++; seen == 1 {
+	// The API server ends a watch that falls behind. A new one starts with all that is bound.
+	for seen := map[string]bool{}; len(seen) < pods; {
+		bindings, err := w.Client.Watch(ctx, bound, timed, client.MatchingFieldsSelector{Selector: fields.OneTermNotEqualSelector("spec.nodeName", "")})
+		w.must(err)
+		for event := range bindings.ResultChan() {
+			if p, ok := event.Object.(metav1.Object); ok {
+				seen[p.GetName()] = true
+			}
+			if first.IsZero() && len(seen) > 0 {
 				first = time.Now()
 			}
+			if len(seen) == pods {
+				break
+			}
 		}
+		bindings.Stop()
 	}
 	const algorithm = "scheduler_scheduling_algorithm_duration_seconds"
 	s := speed{podsPerSecond: float64(pods) / time.Since(first).Seconds()}
 	s.algorithmMS = 1000 * w.metric(name, algorithm+"_sum") / w.metric(name, algorithm+"_count")
 	fmt.Printf("%-58s %8.2f ms a pod %6.0f pods/s\n", title, s.algorithmMS, s.podsPerSecond)
-	bindings.Stop()
 	w.must(equal("attempts that found no node", w.metric(name, "scheduler_schedule_attempts_total", `"unschedulable"`), 0))
 	w.Process(name).Kill()
 	w.must(w.Client.DeleteAllOf(w.ctx, &corev1.Pod{}, client.InNamespace("default"), timed))

@@ -3,6 +3,7 @@ package main
 
 import (
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	"k8s.io/component-base/cli"
@@ -17,6 +18,10 @@ import (
 )
 
 func main() {
+	// The heap is mostly cache, which never becomes garbage, so Go's default would only double it.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 	var options controller.Options
 	logging := logs.NewOptions()
 	command := &cobra.Command{

@@ -4,20 +4,19 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
-	"unicode/utf8"
 
 	registration "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
-	"bulkhead.dev/bulkhead/internal/tagrules"
 	"bulkhead.dev/bulkhead/internal/tenancy"
 )
 
@@ -49,7 +48,7 @@ func CacheOptions() cache.Options {
 					fields.OneTermNotEqualSelector("status.phase", string(corev1.PodSucceeded)),
 					fields.OneTermNotEqualSelector("status.phase", string(corev1.PodFailed)),
 				),
-				Transform: trim(slimPod), UnsafeDisableDeepCopy: shared,
+				Transform: trim(slimmer{lru.New(sharedParts)}.pod), UnsafeDisableDeepCopy: shared,
 			},
 			&corev1.Node{}:               {Transform: trim(slimNode), UnsafeDisableDeepCopy: shared},
 			&corev1.Namespace{}:          {UnsafeDisableDeepCopy: shared},
@@ -73,31 +72,6 @@ func trim[T any](slim func(T)) func(any) (any, error) {
 		}
 		return obj, nil
 	}
-}
-
-var tooLong = strings.Repeat("x", tagrules.MaxValue+1)
-
-func slimPod(pod *corev1.Pod) {
-	pod.ManagedFields = nil
-	for key, value := range pod.Annotations {
-		// Any annotation may be a tag's source. One that is too long needs only to stay too long.
-		if key != v1alpha1.TenancyAnnotation && utf8.RuneCountInString(strings.TrimSpace(value)) > tagrules.MaxValue {
-			pod.Annotations[key] = tooLong
-		}
-	}
-	spec := corev1.PodSpec{NodeName: pod.Spec.NodeName, NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations}
-	if affinity := pod.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {
-		spec.Affinity = &corev1.Affinity{NodeAffinity: affinity.NodeAffinity}
-	}
-	status := corev1.PodStatus{Phase: pod.Status.Phase, NominatedNodeName: pod.Status.NominatedNodeName}
-	if i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled }); i >= 0 {
-		status.Conditions = []corev1.PodCondition{pod.Status.Conditions[i]}
-	}
-	pod.Spec, pod.Status = spec, status
-}
-
-func slimNode(node *corev1.Node) {
-	node.ManagedFields, node.Status = nil, corev1.NodeStatus{}
 }
 
 // NewView indexes the manager's cache and returns its view. The extra namespaces are exempt.
@@ -126,7 +100,12 @@ func NewView(ctx context.Context, mgr manager.Manager, extra []string) (*View, e
 		_, err := mgr.GetCache().GetInformer(ctx, kind)
 		errs = append(errs, err)
 	}
-	return &View{Reader: mgr.GetCache(), exempt: exempt, live: &View{Reader: mgr.GetAPIReader(), exempt: exempt}}, errors.Join(errs...)
+	informer, err := mgr.GetCache().GetInformer(ctx, &corev1.Pod{})
+	pods, ok := informer.(toolscache.SharedIndexInformer)
+	if !ok {
+		return nil, errors.Join(append(errs, err, errors.New("the cache of pods has no index"))...)
+	}
+	return &View{Reader: mgr.GetCache(), pods: pods.GetIndexer(), exempt: exempt, live: &View{Reader: mgr.GetAPIReader(), exempt: exempt}}, errors.Join(errs...)
 }
 
 // Index adds an index to the cache. Empty keys are left out.

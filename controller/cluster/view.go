@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
@@ -45,6 +46,7 @@ type View struct {
 	client.Reader
 	// live is the API server's view, and nil in that view itself.
 	live     *View
+	pods     toolscache.Indexer
 	exempt   []string
 	compiled atomic.Pointer[Policy]
 }

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
+	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -48,7 +49,12 @@ var (
 
 // changed also passes an update that stands for a deletion and a creation, which a relist can merge.
 func changed[T client.Object](differ func(before, after T) bool) predicate.Predicate {
-	return predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+	// Every controller starts with all nodes or with its one request, so what else exists at the start is no news.
+	created := func(e event.CreateEvent) bool {
+		_, node := e.Object.(*corev1.Node)
+		return node || !e.IsInInitialList
+	}
+	return predicate.Funcs{CreateFunc: created, UpdateFunc: func(e event.UpdateEvent) bool {
 		before, ok := e.ObjectOld.(T)
 		after, alsoOK := e.ObjectNew.(T)
 		return !ok || !alsoOK || before.GetUID() != after.GetUID() || differ(before, after)
@@ -114,13 +120,15 @@ func (v *View) nodesOfNamespace(ctx context.Context, obj client.Object) []reconc
 	if namespace == "" {
 		namespace = obj.GetName()
 	}
-	var pods corev1.PodList
-	if err := v.List(ctx, &pods, client.InNamespace(namespace)); err != nil {
+	// The index gives pointers, where a list would copy every pod.
+	pods, err := v.pods.ByIndex(toolscache.NamespaceIndex, namespace)
+	if err != nil {
 		log.FromContext(ctx).Error(err, "Cannot list pods", "namespace", namespace)
 	}
 	var requests []reconcile.Request
-	for i := range pods.Items {
-		requests = append(requests, nodesOfPod(ctx, &pods.Items[i])...)
+	for _, each := range pods {
+		pod, _ := each.(*corev1.Pod)
+		requests = append(requests, nodesOfPod(ctx, pod)...)
 	}
 	return requests
 }

@@ -18,10 +18,25 @@ const (
 	scoreVacant = 5
 )
 
-// PreScore skips scoring where all feasible nodes would score the same.
-func (*Plugin) PreScore(_ context.Context, state fwk.CycleState, _ *corev1.Pod, _ []fwk.NodeInfo) *fwk.Status {
+// plenty is the number of vacant nodes at which a shared pod need not spare them.
+const plenty = 100
+
+// PreScore skips scoring where it would change nothing that matters. One more scorer slows a shared pod by a tenth.
+func (*Plugin) PreScore(_ context.Context, state fwk.CycleState, _ *corev1.Pod, feasible []fwk.NodeInfo) *fwk.Status {
 	c := readCycle(state)
 	if c == nil || c.rules.Standing == nil || c.pod.Role != tenancy.Workload || (c.tenant() && len(c.open) == 0) {
+		return fwk.NewStatus(fwk.Skip)
+	}
+	if c.tenant() {
+		return nil
+	}
+	vacant := 0
+	for i := 0; i < len(feasible) && vacant < plenty; i++ {
+		if c.scoreShared(feasible[i]) == scoreVacant {
+			vacant++
+		}
+	}
+	if vacant == 0 || vacant == plenty {
 		return fwk.NewStatus(fwk.Skip)
 	}
 	return nil
