@@ -53,7 +53,7 @@ func Run(ctx context.Context, o Options) error {
 	status := &cluster.StatusWriter{Client: client, Live: mgr.GetAPIReader()}
 	for _, part := range []interface{ Setup(manager.Manager) error }{
 		store,
-		&admission.Server{View: view, Events: events},
+		&admission.Server{View: view, Events: events, OrphanAfter: o.OrphanAfter},
 		&admission.Registrar{View: view, Client: client, Status: status, Port: o.WebhookServicePort, Gate: admission.GateMode(o.Gate), Disabled: !o.Admission},
 		&claims.Reconciler{View: view, Client: client, Events: events, Clock: now, OrphanAfter: o.OrphanAfter},
 		&repair.Reconciler{View: view, Client: client, Events: events, Status: status},

@@ -265,6 +265,8 @@ func soak(t *testing.T, seed uint64, gate string, length time.Duration) {
 	for _, name := range []string{cluster.Controller(0), cluster.Controller(1), cluster.Scheduler, standby} {
 		log, err := os.ReadFile(c.Process(name).Log)
 		c.must(err, equal(name+" panicked", contains(string(log), "panic") == nil, false))
+		// An API server that is starting denies everything, which is no fault of our roles.
+		c.must(os.Truncate(c.Process(name).Log, 0))
 	}
 	c.history = nil
 }
@@ -297,4 +299,22 @@ func TestAStalledSchedulerMeetsTheGate(t *testing.T) {
 		config.Impersonate.UserName = "system:serviceaccount:bulkhead-system:bulkhead-scheduler"
 	})
 	w.must(refused(scheduler.SubResource("binding").Create(w.ctx, late, binding(late, private.Name)), "isolated for another tenancy"))
+}
+
+// A binding and a release are two writes, so a binding must not pass when the release may be on its way.
+func TestAReleaseCannotOvertakeABinding(t *testing.T) {
+	w := start(t, cluster.Options{})
+	w.apply(policy(releaseAfter("1s")))
+	w.join(node("node"))
+	tenant, late := pod("tenant", teamA), pod("late", teamA, byNobody)
+	private := w.run(tenant)
+	w.create(late)
+	// This keeps the release on its way.
+	lift := w.forbid(`"`+v1alpha1.TenancyLabel+`" in object.metadata.labels`, "probe=x")
+	w.delete(tenant)
+	w.eventually("the binding is refused", func() error {
+		return refused(w.Client.SubResource("binding").Create(w.ctx, late, binding(late, private.Name), client.DryRunAll), "about to be released")
+	})
+	lift()
+	w.released(private)
 }

@@ -3,7 +3,9 @@ package admission
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,6 +15,8 @@ import (
 	"bulkhead.dev/bulkhead/api/v1alpha1"
 	"bulkhead.dev/bulkhead/internal/tenancy"
 )
+
+var errExpiring = errors.New("its claim is about to be released")
 
 // gate checks every binding. Even our own scheduler's can be outdated, if it stalled after it chose the node.
 func gate(ctx context.Context, q inquiry) (verdict, error) {
@@ -68,10 +72,23 @@ func (q inquiry) place(ctx context.Context, p tenancy.Pod, nodeName string) (ref
 	}
 	rules := q.policy.Declared
 	cause := rules.Fit(p, rules.Node(node))
+	if cause == nil && p.Role == tenancy.Workload && q.expiring(node) {
+		cause = errExpiring
+	}
 	if cause == nil || (q.policy.Exempt(q.namespace) && !rules.Repelled(p.Object, node)) {
 		return nil, nil
 	}
 	return fmt.Errorf("the pod may not run on node %s: %w", nodeName, cause), nil
+}
+
+// expiring reports whether the node's release could overtake a binding that passes now. Our scheduler then renews
+// the claim, and tries again.
+func (q inquiry) expiring(node *corev1.Node) bool {
+	if node.Labels[v1alpha1.StateLabel] != string(v1alpha1.NodeClaimed) {
+		return false
+	}
+	due, ends := q.policy.Enforced.ReleaseAt(tenancy.Edit(node).Record, q.orphanAfter)
+	return ends && time.Until(due) < freshness
 }
 
 // node reads a standing node from the API server, since its claim may be only milliseconds old. That it has pods in

@@ -38,6 +38,8 @@ const (
 type Server struct {
 	View   *cluster.View
 	Events events.EventRecorder
+	// OrphanAfter is how long a claim may wait for its first pod.
+	OrphanAfter time.Duration
 
 	synced  atomic.Bool
 	denials *cache.LRUExpireCache
@@ -46,9 +48,10 @@ type Server struct {
 // inquiry is one attempt to decide a request, from one view of the cluster.
 type inquiry struct {
 	*admissionv1.AdmissionRequest
-	view      *cluster.View
-	policy    *cluster.Policy
-	namespace *corev1.Namespace
+	view        *cluster.View
+	policy      *cluster.Policy
+	namespace   *corev1.Namespace
+	orphanAfter time.Duration
 }
 
 // verdict is what Enforce does with a request. The zero value lets it pass.
@@ -72,7 +75,7 @@ type judge func(context.Context, *cluster.View, *admissionv1.AdmissionRequest) (
 func (s *Server) Setup(mgr manager.Manager) error {
 	s.denials = cache.NewLRUExpireCache(rememberedPods)
 	for path, decide := range map[string]judge{
-		pathClaim: isolating(mutateClaim), pathBlanket: isolating(mutate), pathValidate: isolating(validate), pathGate: isolating(gate), pathExclude: exclude,
+		pathClaim: s.isolating(mutateClaim), pathBlanket: s.isolating(mutate), pathValidate: s.isolating(validate), pathGate: s.isolating(gate), pathExclude: exclude,
 	} {
 		mgr.GetWebhookServer().Register(path, s.handler(path[1:], decide))
 	}
@@ -166,7 +169,7 @@ func (s *Server) decide(ctx context.Context, decide judge, request *admissionv1.
 }
 
 // isolating makes a judge of a rule that needs the isolation policy.
-func isolating(decide func(context.Context, inquiry) (verdict, error)) judge {
+func (s *Server) isolating(decide func(context.Context, inquiry) (verdict, error)) judge {
 	return func(ctx context.Context, view *cluster.View, request *admissionv1.AdmissionRequest) (verdict, error) {
 		policy, err := view.Policy(ctx)
 		if err != nil || policy.Object == nil {
@@ -177,7 +180,7 @@ func isolating(decide func(context.Context, inquiry) (verdict, error)) judge {
 		if err != nil {
 			return verdict{}, err
 		}
-		v, err := decide(ctx, inquiry{request, view, policy, ns})
+		v, err := decide(ctx, inquiry{request, view, policy, ns, s.OrphanAfter})
 		v.auditOnly = !policy.Enforcing
 		return v, err
 	}

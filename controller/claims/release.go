@@ -8,12 +8,8 @@ import (
 	"bulkhead.dev/bulkhead/internal/tenancy"
 )
 
-const (
-	// minIdle lets a binding that is already on its way arrive, whatever releaseAfter says.
-	minIdle = time.Second
-	// nominationGrace is how long a nominated pod delays a release: the scheduler's limit on binding volumes.
-	nominationGrace = 10 * time.Minute
-)
+// nominationGrace is how long a nominated pod delays a release: the scheduler's limit on binding volumes.
+const nominationGrace = 10 * time.Minute
 
 // keepClaim restores what is missing from a claim that is in use, and ends one that is not.
 func (s *situation) keepClaim() step {
@@ -27,22 +23,15 @@ func (s *situation) keepClaim() step {
 		return step{action: act, draft: draft.Confirm()}
 	}
 
-	standing := s.policy.Enforced.Standing
-	var due time.Time
-	switch {
-	case !draft.Record.PendingSince.IsZero():
-		due = draft.Record.PendingSince.Add(s.orphanAfter)
-	case standing != nil && standing.NeverRelease:
-		return step{action: act, draft: draft}
-	default:
-		if draft.Record.IdleSince.IsZero() {
-			draft.Record.State, draft.Record.IdleSince = v1alpha1.NodeClaimed, s.now
-		}
-		due = draft.Record.IdleSince.Add(minIdle)
-		if standing != nil {
-			due = draft.Record.IdleSince.Add(max(standing.ReleaseAfter, minIdle))
-		}
+	idle := draft.Record
+	if idle.PendingSince.IsZero() && idle.IdleSince.IsZero() {
+		idle.State, idle.IdleSince = v1alpha1.NodeClaimed, s.now
 	}
+	due, ends := s.policy.Enforced.ReleaseAt(idle, s.orphanAfter)
+	if !ends {
+		return step{action: act, draft: draft}
+	}
+	draft.Record = idle
 	if s.uses(s.nominees) {
 		due = due.Add(nominationGrace)
 	}

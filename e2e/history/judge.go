@@ -51,7 +51,9 @@ type Verdict struct {
 type nodeState struct {
 	id       string
 	settling bool
-	pods     map[types.UID]string
+	// A pod that is bound to a node which is gone never runs.
+	gone bool
+	pods map[types.UID]string
 }
 
 // Judge replays the changes.
@@ -67,8 +69,8 @@ func Judge(changes []Change) Verdict {
 	for _, c := range changes {
 		if c.Node != nil {
 			if n, id := state(c.Node.Name), c.Node.Labels[idLabel]; c.Deleted {
-				delete(nodes, c.Node.Name)
-			} else if id != n.id {
+				*n = nodeState{gone: true, pods: map[types.UID]string{}}
+			} else if n.gone = false; id != n.id {
 				n.id, n.settling = id, c.Node.Labels[stateLabel] == "claimed"
 			}
 			continue
@@ -78,8 +80,8 @@ func Judge(changes []Change) Verdict {
 			continue
 		}
 		n := state(c.Pod.Spec.NodeName)
-		if !bound[c.Pod.UID] {
-			bound[c.Pod.UID] = true
+		first := !bound[c.Pod.UID]
+		if bound[c.Pod.UID] = true; first && !n.gone {
 			if cause := v.bind(n, ID(wants)); cause != "" {
 				v.Breaches = append(v.Breaches, Breach{c.Seen, c.Pod.Name, c.Pod.Spec.NodeName, cause})
 			}

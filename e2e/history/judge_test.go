@@ -33,6 +33,7 @@ func TestJudge(t *testing.T) {
 		"a claim on an occupied node":         {[]Change{bind("s", ""), claim("k=a"), bind("p", "k=a")}, 1},
 		"an intruder that was evicted":        {[]Change{claim("k=a"), bind("p", "k=a"), bind("s", ""), remove("s", "")}, 1},
 		"an intruder on an idle claim":        {[]Change{claim("k=a"), bind("p", "k=a"), remove("p", "k=a"), bind("s", "")}, 1},
+		"a tenant on a deleted node":          {[]Change{claim("k=a"), {Node: release.Node, Deleted: true}, bind("p", "k=a")}, 0},
 		"a tenant on a shared node":           {[]Change{bind("p", "k=a")}, 1},
 		"a superset on a subset's node":       {[]Change{claim("k=a"), bind("p", "k=a,l=b")}, 1},
 		"a release while the tenant is there": {[]Change{claim("k=a"), bind("p", "k=a"), release, bind("s", "")}, 1},

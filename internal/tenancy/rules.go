@@ -15,7 +15,11 @@ import (
 	"bulkhead.dev/bulkhead/api/v1alpha1"
 )
 
-const defaultReleaseAfter = 5 * time.Minute
+const (
+	defaultReleaseAfter = 5 * time.Minute
+	// minIdle lets a binding that is already on its way arrive, whatever releaseAfter says.
+	minIdle = time.Second
+)
 
 // Rules is a compiled IsolationPolicy. The zero value declares no key, as if there were no policy.
 type Rules struct {
@@ -165,6 +169,20 @@ func (s *Standing) Room(all, own int) error {
 		return ErrClusterCap
 	}
 	return nil
+}
+
+// ReleaseAt returns when a claim that has no pod is due for release, if it ever is.
+func (r *Rules) ReleaseAt(record Record, orphanAfter time.Duration) (time.Time, bool) {
+	switch {
+	case !record.PendingSince.IsZero():
+		return record.PendingSince.Add(orphanAfter), true
+	case record.IdleSince.IsZero() || (r.Standing != nil && r.Standing.NeverRelease):
+		return time.Time{}, false
+	case r.Standing == nil:
+		return record.IdleSince.Add(minIdle), true
+	default:
+		return record.IdleSince.Add(max(r.Standing.ReleaseAfter, minIdle)), true
+	}
 }
 
 // Declares reports whether a rule covers the key.
