@@ -1919,6 +1919,31 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata: {name: bulkhead}
 ---
+# Source: bulkhead/templates/admission.yaml
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata: {name: bulkhead-controller}
+spec:
+  priorityLevelConfiguration: {name: bulkhead-controller}
+  matchingPrecedence: 1000
+  rules:
+  - subjects: [{kind: ServiceAccount, serviceAccount: {name: bulkhead-controller, namespace: bulkhead-system}}]
+    resourceRules:
+    - {verbs: [get], apiGroups: ["", apps, bulkhead.dev, coordination.k8s.io], resources: ["*"], clusterScope: true, namespaces: ["*"]}
+---
+# Source: bulkhead/templates/admission.yaml
+# A request holds its seat in the API server while a webhook decides it. If the controller's reads queued
+# behind such requests, a burst would starve the gate until it timed out.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata: {name: bulkhead-controller}
+spec:
+  type: Limited
+  limited:
+    nominalConcurrencyShares: 30
+    lendablePercent: 0
+    limitResponse: {type: Queue, queuing: {queues: 1, handSize: 1, queueLengthLimit: 2000}}
+---
 # Source: bulkhead/templates/labeler-rbac.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
