@@ -94,6 +94,8 @@ func (c *cloud) launch(w *world, count int, prefix string, options ...func(*ec2.
 	launched, err := c.admin.RunInstances(w.ctx, build(&ec2.RunInstancesInput{
 		ImageId: aws.String("ami-12c6146b"), MinCount: aws.Int32(int32(count)), MaxCount: aws.Int32(int32(count)),
 		BlockDeviceMappings: []types.BlockDeviceMapping{disk("/dev/sda1", true), disk("/dev/sdb", false)},
+		// moto's default differs from EC2's.
+		NetworkInterfaces: []types.InstanceNetworkInterfaceSpecification{{DeviceIndex: aws.Int32(0), DeleteOnTermination: aws.Bool(true)}},
 	}, options))
 	w.must(err)
 	return many(count, prefix, func(name string, i int) machine {
