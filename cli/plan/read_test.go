@@ -80,7 +80,7 @@ func TestReadNamesWhatIsBroken(t *testing.T) {
 		"type.yaml":      {lead + strings.Replace(good, "team: a", "team: 6", 1), "line 3: reading NodePool a"},
 		"kind.yaml":      {lead + strings.Replace(good, "NodePool", "Nodepool", 1), `line 3: a has the spec of a NodePool, but its kind is "Nodepool"`},
 		"old.yaml":       {lead + strings.Replace(good, "/v1", "/v1beta1", 1), `line 3: NodePool a has apiVersion "karpenter.sh/v1beta1"`},
-		"cut-short.yaml": {lead + good[:strings.Index(good, "spec:")], `line 3: NodePool "a" needs`},
+		"cut-short.yaml": {lead + strings.SplitN(good, "spec:", 2)[0], `line 3: NodePool "a" needs`},
 		"twice.yaml":     {good + "---\n" + asYAML(tenant("a", "weight: 1").Object), "NodePool a is there twice"},
 		"comma.json":     {"{\n\"kind\": \"List\"\n\"items\": []\n}\n", "line 3:"},
 		"stream.json":    {"{\"kind\": \"Pod\"}\n{\"kind\": \"Pod\"}\n{\n\"kind\"\n\"Pod\"\n}\n", "line 5:"},
