@@ -23,7 +23,7 @@ HELM ?= $(or $(shell command -v helm),$(CURDIR)/bin/helm)
 RENDER = '$(HELM)' template bulkhead $(CHART) --namespace=bulkhead-system --kube-version=$(KUBERNETES) --set=createNamespace=true
 
 # Scenarios mostly wait, so more clusters run at once than there are cores.
-PARALLEL ?= 5
+PARALLEL ?= 6
 
 export HELM
 export IMAGE := $(REPOSITORY):$(VERSION)
