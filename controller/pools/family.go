@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	quota "k8s.io/apiserver/pkg/quota/v1"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
 	"bulkhead.dev/bulkhead/internal/labelrules"
@@ -160,7 +159,7 @@ func (f *family) limits(name string) corev1.ResourceList {
 	if !apart(name) {
 		return nodepool.Remaining(f.source, others...)
 	}
-	return quota.SubtractWithNonNegativeResult(f.listed.Limits, quota.Mask(nodepool.Usage(others...), quota.ResourceNames(f.listed.Limits)))
+	return nodepool.Left(f.listed.Limits, others...)
 }
 
 // tripped returns why a pool is stopped. A variant stops its twin, but a tenant's node cannot stop the variant.

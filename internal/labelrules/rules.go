@@ -9,8 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
 	"bulkhead.dev/bulkhead/internal/tenancy"
@@ -36,8 +34,7 @@ type Rules struct {
 // ForNode keeps the policies that select the node.
 func (r Rules) ForNode(node *corev1.Node) Rules {
 	r.Policies = slices.DeleteFunc(slices.Clone(r.Policies), func(p v1alpha1.LabelPolicy) bool {
-		selector, err := metav1.LabelSelectorAsSelector(p.Spec.NodeSelector.Standard())
-		return err != nil || !selector.Matches(labels.Set(node.Labels))
+		return !p.Spec.NodeSelector.Selects(node.Labels)
 	})
 	return r
 }

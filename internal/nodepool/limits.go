@@ -7,9 +7,12 @@ import (
 
 // Remaining returns what is left of the source's limits once it and the other pools have their nodes.
 func Remaining(source *Pool, others ...*Pool) corev1.ResourceList {
-	limits := source.Spec.Limits
-	used := quota.Mask(Usage(append(others, source)...), quota.ResourceNames(limits))
-	return quota.SubtractWithNonNegativeResult(limits, used)
+	return Left(source.Spec.Limits, append(others, source)...)
+}
+
+// Left returns what the pools' nodes leave of the limits.
+func Left(limits corev1.ResourceList, pools ...*Pool) corev1.ResourceList {
+	return quota.SubtractWithNonNegativeResult(limits, quota.Mask(Usage(pools...), quota.ResourceNames(limits)))
 }
 
 // Usage returns what the pools' nodes have together.
