@@ -154,14 +154,15 @@ func (s *Server) answer(r *http.Request, hook string, decide judge, request *adm
 	}
 }
 
-// decide asks the API server before it refuses, and again if it was so slow that a claim could have settled meanwhile.
+// decide asks the API server before it refuses. It starts again if it was so slow to allow that a claim could have
+// settled meanwhile.
 func (s *Server) decide(ctx context.Context, decide judge, request *admissionv1.AdmissionRequest) (v verdict, err error) {
 	for range 2 {
 		start := time.Now()
 		if v, err = decide(ctx, s.View, request); err == nil && !v.auditOnly && (v.doubtful || v.refusal != nil) {
 			v, err = decide(ctx, s.View.Live(), request)
 		}
-		if err != nil || time.Since(start) < freshness {
+		if err != nil || v.refusal != nil || time.Since(start) < freshness {
 			break
 		}
 	}

@@ -40,5 +40,5 @@ spec:
   rules:
   - subjects: [{kind: ServiceAccount, serviceAccount: {name: bulkhead-controller, namespace: bulkhead-system}}]
     resourceRules:
-    - {verbs: [get], apiGroups: ["", apps, bulkhead.dev, coordination.k8s.io], resources: ["*"], clusterScope: true, namespaces: ["*"]}
+    - {verbs: [get], apiGroups: ["", apps, bulkhead.dev], resources: ["*"], clusterScope: true, namespaces: ["*"]}
 {{- end }}
