@@ -19,8 +19,19 @@ import (
 )
 
 // member fills a node.
-func member(name, run string) *corev1.Pod {
-	return pod(name, team+"="+run, app(run), cpu("3"), func(p *corev1.Pod) { p.Labels[schedulingv1alpha1.PodGroupLabel] = run })
+func member(name, run string, options ...podOption) *corev1.Pod {
+	return build(pod(name, team+"="+run, app(run), cpu("3"), func(p *corev1.Pod) { p.Labels[schedulingv1alpha1.PodGroupLabel] = run }), options)
+}
+
+func members(count int, run string, options ...podOption) []*corev1.Pod {
+	return many(count, run, func(name string, _ int) *corev1.Pod { return member(name, run, options...) })
+}
+
+// nominated checks how many pods have a place, and wait for their group.
+func (w *world) nominated(want int) func() error {
+	return func() error {
+		return equal("nominated pods", count(w.pods(), func(p corev1.Pod) bool { return p.Status.NominatedNodeName != "" }), want)
+	}
 }
 
 func (w *world) podGroup(name string, minMember, timeout int) {
@@ -52,9 +63,7 @@ func TestWholeJobClaims(t *testing.T) {
 		}
 		w.event(member("second-0", "second"), "FailedScheduling", "PodGroup default/second")
 		w.podGroup("second", 4, 300)
-		w.eventually("all six are held", func() error {
-			return equal("nominated pods", count(w.pods(), func(p corev1.Pod) bool { return p.Status.NominatedNodeName != "" }), 6)
-		})
+		w.eventually("all six are held", w.nominated(6))
 		w.must(equal("claims", len(w.inState(v1alpha1.NodeClaimed)), 0), equal("nodes in use", nodeNames(w.pods()).Len(), 0))
 		w.create(member("second-3", "second"), member("first-3", "first"))
 		first := w.running("first", 4)
@@ -67,13 +76,48 @@ func TestWholeJobClaims(t *testing.T) {
 		w.running("second", 4)
 	})
 
+	w.scene("a run gives way only to one that could use its nodes", func(w *world) {
+		w.apply(policy())
+		w.join(nodes(2, "node")...)
+		w.podGroup("elder", 2, 300)
+		w.podGroup("younger", 2, 300)
+		w.create(member("younger-0", "younger"))
+		w.eventually("it is held", w.nominated(1))
+		w.waits(member("elder-0", "elder", selecting("gpu=yes")))
+		w.holds(3*time.Second, "the younger keeps its place", w.nominated(1))
+		w.create(member("younger-1", "younger"))
+		w.running("younger", 2)
+	})
+
+	w.scene("a cap makes any node worth having", func(w *world) {
+		w.apply(policy(func(s *spec) { s.Standing.MaxNodes = new(int32(2)) }))
+		w.join(append(nodes(2, "gpu", labelled("gpu=yes")), node("plain", labelled("gpu=no")))...)
+		w.create(member("younger-0", "younger", selecting("gpu=no")))
+		w.eventually("it is held", w.nominated(1))
+		w.run(members(2, "elder", selecting("gpu=yes"))...)
+	})
+
+	w.scene("no pod is bound while one of the claims fails", func(w *world) {
+		w.apply(policy())
+		w.join(nodes(3, "node")...)
+		lift := w.forbid(`object.metadata.name in ["node-0", "node-1"] || !("`+v1alpha1.TenancyLabel+`" in object.metadata.labels)`, v1alpha1.TenancyLabel+"=x")
+		w.podGroup("whole", 3, 300)
+		burst(w, members(3, "whole"))
+		w.eventually("the group has tried twice", func() error {
+			return equal("twice", w.metric(cluster.Scheduler, "bulkhead_scheduler_claims_total", `"failed"`) >= 2, true)
+		})
+		w.must(equal("nodes in use", nodeNames(w.pods()).Len(), 0))
+		lift()
+		w.running("whole", 3)
+	})
+
 	w.step("after the timeout Karpenter acts", func(w *world) {
 		w.create(nodePool("default"))
 		w.apply(policy(listing("default")))
 		w.join(nodes(2, "node")...)
 		w.podGroup("late", 4, 2)
 		w.must(w.Process(cluster.Karpenter).Signal(syscall.SIGSTOP))
-		burst(w, many(4, "late", func(name string, _ int) *corev1.Pod { return member(name, "late") }))
+		burst(w, members(4, "late"))
 		w.eventually("all are Unschedulable", func() error {
 			return equal("such pods", count(w.pods(client.MatchingLabels{"app": "late"}), func(p corev1.Pod) bool {
 				return p.Status.NominatedNodeName == "" && strings.HasPrefix(whyWaiting(&p), corev1.PodReasonUnschedulable)

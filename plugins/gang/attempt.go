@@ -17,7 +17,10 @@ type attempt struct {
 	*group
 	// waiting are the pods in Permit, and released those that have passed it and may not be seen as bound yet.
 	waiting, released uids
-	deadline          time.Time
+	// prepared are the released pods whose claims stand. held are those of them that wait in PreBind for a verdict.
+	prepared uids
+	held     map[types.UID]chan error
+	deadline time.Time
 	// paused says why the group's pods are turned away for now.
 	paused string
 }
@@ -26,20 +29,22 @@ type attempt struct {
 func (pl *Plugin) attemptOf(g *group) *attempt {
 	for key, a := range pl.attempts {
 		unbound := func(pod *corev1.Pod) bool { return a.released.Has(pod.UID) && pod.Spec.NodeName == "" }
-		if len(a.waiting) == 0 && a.paused == "" && !slices.ContainsFunc(pl.members(key), unbound) {
+		if len(a.waiting) == 0 && len(a.held) == 0 && a.paused == "" && !slices.ContainsFunc(pl.members(key), unbound) {
 			delete(pl.attempts, key)
 		}
 	}
 	if pl.attempts[g.key] == nil {
-		pl.attempts[g.key] = &attempt{waiting: uids{}, released: uids{}}
+		pl.attempts[g.key] = &attempt{waiting: uids{}, released: uids{}, prepared: uids{}, held: map[types.UID]chan error{}}
 	}
 	pl.attempts[g.key].group = g
 	return pl.attempts[g.key]
 }
 
-func (pl *Plugin) placed(a *attempt) (count int) {
+// count returns how many of the group's pods are bound, or in one of the sets.
+func (pl *Plugin) count(a *attempt, among ...uids) (count int) {
 	for _, pod := range pl.members(a.key) {
-		if pod.DeletionTimestamp == nil && (pod.Spec.NodeName != "" || a.waiting.Has(pod.UID) || a.released.Has(pod.UID)) {
+		has := func(set uids) bool { return set.Has(pod.UID) }
+		if pod.DeletionTimestamp == nil && (pod.Spec.NodeName != "" || slices.ContainsFunc(among, has)) {
 			count++
 		}
 	}

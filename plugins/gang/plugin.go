@@ -1,5 +1,6 @@
 // Package gang is the kube-scheduler plugin that makes a PodGroup's claims all or nothing. Claims are written in
-// PreBind, so holding the pods in Permit is enough to keep every node untainted.
+// PreBind, so holding the pods in Permit keeps every node untainted. Holding them again after that keeps them all
+// unbound if one claim backs out.
 package gang
 
 import (
@@ -14,6 +15,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
+
+	"bulkhead.dev/bulkhead/plugins/isolation"
 )
 
 // Name is the plugin's name in a scheduler profile.
@@ -48,6 +51,7 @@ var (
 	_ fwk.PostFilterPlugin  = &Plugin{}
 	_ fwk.ReservePlugin     = &Plugin{}
 	_ fwk.PermitPlugin      = &Plugin{}
+	_ fwk.PreBindPlugin     = &Plugin{}
 	_ fwk.EnqueueExtensions = &Plugin{}
 )
 
@@ -92,14 +96,19 @@ func (pl *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *core
 // PreFilterExtensions implements fwk.PreFilterPlugin.
 func (*Plugin) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 
-// PostFilter breaks a deadlock: when a pod finds no place, younger groups give up those that they are waiting on.
+// PostFilter breaks a deadlock: when a pod finds no place, younger groups that hold one it could use give way.
 // Its own group keeps waiting, since Karpenter may launch what it lacks.
 func (pl *Plugin) PostFilter(_ context.Context, state fwk.CycleState, _ *corev1.Pod, _ fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
 	if g := readGroup(state); g != nil {
 		pl.mu.Lock()
 		defer pl.mu.Unlock()
 		for _, other := range pl.attempts {
-			if len(other.waiting) > 0 && g.outranks(other.group) {
+			if !g.outranks(other.group) {
+				continue
+			}
+			inTheWay := false
+			pl.eachWaiting(other, func(p fwk.WaitingPod) { inTheWay = inTheWay || isolation.Contends(state, p.GetPod().Spec.NodeName) })
+			if inTheWay {
 				pl.abandon(other, reasonYielded, yield)
 			}
 		}
@@ -122,6 +131,9 @@ func (pl *Plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *corev1
 	case a == nil:
 	case !a.waiting.Has(pod.UID):
 		a.released.Delete(pod.UID)
+		a.prepared.Delete(pod.UID)
+		delete(a.held, pod.UID)
+		pl.review(a)
 	case time.Now().Before(a.deadline):
 		pl.abandon(a, reasonBroken, time.Second)
 	default:
@@ -145,7 +157,7 @@ func (pl *Plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Po
 		a.deadline = time.Now().Add(g.timeout)
 	}
 	a.waiting.Insert(pod.UID)
-	if placed := pl.placed(a); placed < g.minMember {
+	if placed := pl.count(a, a.waiting, a.released); placed < g.minMember {
 		return fwk.NewStatus(fwk.Wait, fmt.Sprintf("%d of the group's %d pods have a place", placed, g.minMember)), max(time.Until(a.deadline), time.Millisecond)
 	}
 	pl.eachWaiting(a, func(p fwk.WaitingPod) { p.Allow(Name) })

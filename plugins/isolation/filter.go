@@ -3,7 +3,6 @@ package isolation
 import (
 	"context"
 	"errors"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -54,10 +53,7 @@ func (pl *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *core
 
 // repelled reports whether taints alone keep a shared pod off every isolated node, so that Filter has nothing to add.
 func (c *cycle) repelled() bool {
-	tolerant := slices.ContainsFunc(c.pod.Object.Spec.Tolerations, func(t corev1.Toleration) bool {
-		return t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule
-	})
-	if c.pod.ID != "" || c.pod.Refused != nil || tolerant || len(c.held) > 0 {
+	if c.pod.ID != "" || c.pod.Refused != nil || tenancy.Tolerant(c.pod.Object) || len(c.held) > 0 {
 		return false
 	}
 	// IndexKeys fails only on an index that does not exist.
@@ -138,4 +134,15 @@ func (*Plugin) PostFilter(_ context.Context, state fwk.CycleState, _ *corev1.Pod
 		return nil, fwk.NewStatus(fwk.Unschedulable)
 	}
 	return nil, fwk.NewStatus(fwk.Unschedulable, "isolation: "+c.waiting.Error())
+}
+
+// Contends reports whether a pod that found no place could gain from others giving up theirs on the node.
+func Contends(state fwk.CycleState, nodeName string) bool {
+	c := readCycle(state)
+	// A node that is held counts against the caps, whether or not it suits the pod.
+	if c == nil || errors.Is(c.waiting, tenancy.ErrClusterCap) || errors.Is(c.waiting, tenancy.ErrTenancyCap) {
+		return true
+	}
+	info, err := c.snapshot.Get(nodeName)
+	return err == nil && tenancy.Suits(c.pod, info.Node())
 }
