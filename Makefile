@@ -23,7 +23,7 @@ HELM ?= $(or $(shell command -v helm),$(CURDIR)/bin/helm)
 RENDER = '$(HELM)' template bulkhead $(CHART) --namespace=bulkhead-system --kube-version=$(KUBERNETES) --set=createNamespace=true
 
 # Scenarios mostly wait, so more clusters run at once than there are cores.
-PARALLEL ?= 6
+PARALLEL ?= 5
 
 export HELM
 export IMAGE := $(REPOSITORY):$(VERSION)
@@ -79,7 +79,8 @@ demo: build ## Run the examples on a cluster of their own, and show the result
 	@exec bin/local-cluster demo
 
 test: build $(HELM) ## Run the unit tests and the scenarios
-	go test -count=1 -timeout=40m -parallel=$(PARALLEL) ./...
+	go test -count=1 $$(go list ./... | grep -v '/e2e$$')
+	go test -count=1 -timeout=40m -parallel=$(PARALLEL) ./e2e
 
 test-ec2: build ## Run the tag scenarios against moto_server, which must be on PATH
 	go test -count=1 -run='^TestTagsFollowPods$$' ./e2e -args -moto=moto_server

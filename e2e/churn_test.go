@@ -46,9 +46,9 @@ type churn struct {
 	faults  map[string]int
 }
 
-func newChurn(t *testing.T, seed uint64, gate string) *churn {
+func newChurn(t *testing.T, seed uint64, gate string, failover bool) *churn {
 	t.Parallel()
-	w := launch(t, cluster.Options{Karpenter: true, Replicas: 2, ControllerArgs: []string{"--gate=" + gate}})
+	w := launch(t, cluster.Options{Karpenter: true, Replicas: 2, Failover: failover, ControllerArgs: []string{"--gate=" + gate}})
 	observer, err := w.StartObserver(w.ctx)
 	w.must(err, w.RunScheduler(standby, cluster.Scheduler, w.Process(cluster.Scheduler).Args[0]))
 	w.record(observer)
@@ -220,14 +220,22 @@ func (c *churn) breaches(gate string) []history.Breach {
 
 // settled checks that every pod has a node, and that node the pod's tenancy.
 func (c *churn) settled() (err error) {
-	ids := map[string]string{}
-	for _, n := range c.world.nodes() {
-		ids[n.Name] = n.Labels[v1alpha1.TenancyLabel]
+	nodes, pods := c.world.nodes(), c.world.pods()
+	ids, requested := map[string]string{}, map[string]int64{}
+	milliCPU := func(p corev1.Pod) int64 { return p.Spec.Containers[0].Resources.Requests.Cpu().MilliValue() }
+	for _, p := range pods {
+		requested[p.Spec.NodeName] += milliCPU(p)
 	}
-	for _, p := range c.world.pods() {
-		// Made while the webhook was down, such a pod may draw only isolated nodes from the stock scheduler.
-		unsteered := p.Spec.Affinity == nil && p.Spec.Tolerations[0].Key == ""
-		if id, exists := ids[p.Spec.NodeName]; p.Spec.NodeName == "" && !unsteered {
+	var sharedRoom int64
+	for _, n := range nodes {
+		if ids[n.Name] = n.Labels[v1alpha1.TenancyLabel]; ids[n.Name] == "" && !hasTaint(&n, v1alpha1.GuardTaint) {
+			sharedRoom = max(sharedRoom, n.Status.Allocatable.Cpu().MilliValue()-requested[n.Name])
+		}
+	}
+	for _, p := range pods {
+		// Karpenter launches a node for any pod, but for a blanket one that was made while the webhook was down.
+		fits := p.Spec.Affinity != nil || p.Spec.Tolerations[0].Key != "" || milliCPU(p) <= sharedRoom
+		if id, exists := ids[p.Spec.NodeName]; p.Spec.NodeName == "" && fits {
 			err = errors.Join(err, fmt.Errorf("%s waits: %s", p.Name, whyWaiting(&p)))
 		} else if exists && id != history.ID(p.Annotations[history.Wants]) {
 			err = errors.Join(err, fmt.Errorf("%s is still on %s, which is not of its tenancy", p.Name, p.Spec.NodeName))
@@ -249,7 +257,7 @@ func (c *churn) tidy() error {
 }
 
 func soak(t *testing.T, seed uint64, gate string, length time.Duration) {
-	c := newChurn(t, seed, gate)
+	c := newChurn(t, seed, gate, true)
 	c.run(length)
 	c.eventually("every pod runs where it should", c.settled)
 	c.must(c.Client.DeleteAllOf(c.ctx, &corev1.Pod{}, client.InNamespace("default")))
@@ -272,7 +280,7 @@ func soak(t *testing.T, seed uint64, gate string, length time.Duration) {
 }
 
 func TestTheCheckerCatchesPlantedFaults(t *testing.T) {
-	c := newChurn(t, 1, "off")
+	c := newChurn(t, 1, "off", false)
 	c.apply(policy(releaseAfter("Never")))
 	private := c.world.run(pod("tenant", teamA))
 	c.mark(c.nodes[0])

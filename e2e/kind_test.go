@@ -16,7 +16,6 @@ import (
 	"time"
 
 	registration "k8s.io/api/admissionregistration/v1"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -188,11 +187,10 @@ func upgradeUnderLoad(w *world) {
 	w.helm("controller.extraArgs={--v=1}", "scheduler.settle=600ms", "labeler.extraArgs={--interval=5s}")
 	w.rolledOut("deployment/bulkhead-controller", "deployment/bulkhead-scheduler", "daemonset/bulkhead-labeler")
 	for _, name := range []string{"bulkhead-controller", "bulkhead-scheduler"} {
-		lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.Namespace, Name: name}}
 		leader := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.Namespace}}
 		var holder string
 		w.eventually("a running pod leads", func() error {
-			holder = *fresh(w, lease).Spec.HolderIdentity
+			holder = *fresh(w, lease(name)).Spec.HolderIdentity
 			if leader.Name, _, _ = strings.Cut(holder, "_"); leader.Name == "" || w.gone(leader) == nil || fresh(w, leader).DeletionTimestamp != nil {
 				return fmt.Errorf("the holder is %q", holder)
 			}
@@ -200,8 +198,10 @@ func upgradeUnderLoad(w *world) {
 		})
 		_, container, _ := strings.Cut(fresh(w, leader).Status.ContainerStatuses[0].ContainerID, "://")
 		w.must(w.onNode(controlPlane, "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", container))
-		w.eventually("another leads", func() error { return equal("the same holder", *fresh(w, lease).Spec.HolderIdentity == holder, false) })
-		w.Logf("killed %s, and %s took over", leader.Name, *fresh(w, lease).Spec.HolderIdentity)
+		w.eventually("another leads", func() error {
+			return equal("the same holder", *fresh(w, lease(name)).Spec.HolderIdentity == holder, false)
+		})
+		w.Logf("killed %s, and %s took over", leader.Name, *fresh(w, lease(name)).Spec.HolderIdentity)
 	}
 	stop()
 	load.Wait()

@@ -3,6 +3,8 @@ package e2e
 import (
 	"bytes"
 	"errors"
+	"fmt"
+	"syscall"
 	"testing"
 	"time"
 
@@ -44,13 +46,15 @@ func TestControllerOutage(t *testing.T) {
 	w.must(w.bind(intruder, private.Name))
 	w.running("protected", 1)
 
-	// The dead leader's lease is left to run out, as it would be.
+	// The dead leader still has its lease, which repair must not wait for.
 	w.must(controller.Start(), controller.AwaitReady(w.ctx))
 	returned := time.Now()
 	w.eventually("the intruder is evicted", func() error { return w.gone(intruder) })
 	w.promptly("the eviction", returned, 5*time.Second)
 	w.event(intruder, "Evicted", "isolated for another tenancy")
 	w.event(protected, "EvictionBlocked", "disruption budget")
+	controller.Kill()
+	w.restart(controller.Name)
 	w.eventually("status names the protected pod", func() error {
 		misfits := w.status().Misfits
 		return equal("it is the one misfit", len(misfits) == 1 && misfits[0].Pod == "protected" && misfits[0].Evicting, true)
@@ -60,6 +64,34 @@ func TestControllerOutage(t *testing.T) {
 	w.eventually("the protected pod is evicted", func() error { return w.gone(protected) })
 	w.running("retried", 2)
 	w.policyIs(v1alpha1.ConditionSeparated, "NoMisfits")
+}
+
+// A blanket pod that is made in an outage is not steered, and the stock scheduler likes the emptiest node best.
+func TestAPodThatAdmissionMissedFindsASharedNode(t *testing.T) {
+	w := start(t, cluster.Options{})
+	w.apply(policy())
+	w.join(node("private"))
+	w.run(pod("tenant", teamA))
+	w.join(nodes(4, "common")...)
+	fillers := many(4, "filler", func(name string, i int) *corev1.Pod { return pod(name, shared, cpu("3"), on(fmt.Sprint("common-", i))) })
+	w.run(fillers...)
+
+	w.Process(cluster.Controller(0)).Kill()
+	// The scheduler must meet them with the gate up again.
+	stock := w.Process(cluster.StockScheduler)
+	w.must(stock.Signal(syscall.SIGSTOP))
+	small, large := pod("small", shared, toleratingAny("")), pod("large", shared, toleratingAny(""), cpu("2"))
+	w.create(small, large)
+	w.restart(cluster.Controller(0))
+	w.must(stock.Signal(syscall.SIGCONT))
+
+	w.event(small, "Nominated", w.bound(small).Name)
+	w.event(large, "BindingDenied")
+	w.must(equal("the nomination of a pod that no shared node has room for", fresh(w, large).Status.NominatedNodeName, ""))
+	// The private node stays the emptiest.
+	w.create(pod("small-filler", shared, cpu("500m"), on("common-2")))
+	w.delete(fillers[2])
+	w.must(equal("the node that has room", w.bound(large).Name, "common-2"))
 }
 
 func TestStrictGateAndCertificates(t *testing.T) {

@@ -26,7 +26,7 @@ type outcome struct {
 // race runs rounds until done says so. In each, tenants claim nodes while the stock scheduler works through a burst.
 // Its client's rate limit queues the bindings for seconds, so each lands long after its node looked shared.
 func race(t *testing.T, gate string, maxRounds int, done func(outcome) bool) outcome {
-	w := start(t, cluster.Options{ManagerArgs: patientManager, ControllerArgs: []string{"--gate=" + gate}})
+	w := startAlone(t, cluster.Options{ManagerArgs: patientManager, ControllerArgs: []string{"--gate=" + gate}})
 	w.apply(policy(releaseAfter("1s")))
 	w.join(nodes(raceNodes, "node", inert)...)
 	var v outcome
@@ -49,6 +49,8 @@ func race(t *testing.T, gate string, maxRounds int, done func(outcome) bool) out
 	w.Logf("gate %s: %d claims, %d bindings, %d intruders; the gate denied %.0f bindings; %.0f claims backed out, %d of them for a pod bound while they settled",
 		gate, v.Claims, v.Bindings, len(v.Breaches), v.denied,
 		w.metric(cluster.Scheduler, "bulkhead_scheduler_claims_total", `"backed_out"`), v.Overtaken)
+	renewals := w.metric(cluster.APIServer, "apiserver_flowcontrol_dispatched_requests_total", `"bulkhead-leader-election"`, `priority_level="leader-election"`)
+	w.must(equal("leases bypass the bursts' queues", renewals > 0, true))
 	if gate == "off" {
 		w.history = nil
 	}

@@ -143,7 +143,7 @@ func TestPreemptionStaysWithinATenancy(t *testing.T) {
 }
 
 func TestBurstsClaimOnlyWhatTheyNeed(t *testing.T) {
-	w := start(t, cluster.Options{ControllerArgs: pluginAlone, ManagerArgs: patientManager})
+	w := startAlone(t, cluster.Options{ControllerArgs: pluginAlone, ManagerArgs: patientManager})
 
 	w.scene("50 tenants race for 20 nodes", func(w *world) {
 		w.apply(policy())

@@ -58,6 +58,11 @@ type world struct {
 // crashed, and RBAC may have denied Bulkhead nothing.
 func start(t *testing.T, o cluster.Options) *world {
 	t.Parallel()
+	return startAlone(t, o)
+}
+
+// startAlone is start for a scenario whose bursts fill the cores. Beside others, its webhooks would time out, and theirs.
+func startAlone(t *testing.T, o cluster.Options) *world {
 	w := launch(t, o)
 	w.record(w.Config)
 	return w
@@ -154,14 +159,17 @@ func (w *world) must(errs ...error) {
 
 func (w *world) eventually(what string, check func() error) {
 	w.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(tick) {
+	for began := time.Now(); ; {
+		asked := time.Now()
 		err := check()
 		if err == nil {
 			return
 		}
-		if time.Now().After(deadline) || w.Crashes() != nil {
+		if time.Since(began) > patience || w.Crashes() != nil {
 			w.Fatalf("never saw that %s: %v", what, err)
 		}
+		// A long wait or a costly check asks less often, to leave the cores to what is awaited.
+		time.Sleep(min(max(tick, time.Since(began)/10, 2*time.Since(asked)), time.Second))
 	}
 }
 
@@ -177,7 +185,7 @@ func (w *world) promptly(what string, since time.Time, limit time.Duration) {
 // holds is for showing that something does not happen.
 func (w *world) holds(period time.Duration, what string, check func() error) {
 	w.Helper()
-	for deadline := time.Now().Add(period); time.Now().Before(deadline); time.Sleep(max(tick, period/50)) {
+	for deadline := time.Now().Add(period); time.Now().Before(deadline); time.Sleep(max(tick, period/20)) {
 		if err := check(); err != nil {
 			w.Fatalf("it stopped being true that %s: %v", what, err)
 		}
@@ -269,8 +277,12 @@ func (w *world) namespace(name string, labels map[string]string) {
 // restart starts a stopped process. It drops the dead one's lease, to save waiting for that to run out.
 func (w *world) restart(name string) {
 	w.Helper()
-	w.delete(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.Namespace, Name: strings.TrimSuffix(name, "-0")}})
+	w.delete(lease(strings.TrimSuffix(name, "-0")))
 	w.must(w.Process(name).Start(), w.Process(name).AwaitReady(w.ctx))
+}
+
+func lease(name string) *coordinationv1.Lease {
+	return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.Namespace, Name: name}}
 }
 
 // metric sums the samples that a process serves whose name and labels contain all the parts.

@@ -1622,6 +1622,8 @@ rules:
 - {apiGroups: [""], resources: [pods, namespaces], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+# Only to nominate a node for a pod that the gate denied.
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch, patch]}
 - {apiGroups: [bulkhead.dev], resources: [isolationpolicies, labelpolicies, tagpolicies], verbs: [get, list, watch]}
@@ -1929,7 +1931,23 @@ spec:
   rules:
   - subjects: [{kind: ServiceAccount, serviceAccount: {name: bulkhead-controller, namespace: bulkhead-system}}]
     resourceRules:
-    - {verbs: [get], apiGroups: ["", apps, bulkhead.dev, coordination.k8s.io], resources: ["*"], clusterScope: true, namespaces: ["*"]}
+    - {verbs: [get], apiGroups: ["", apps, bulkhead.dev], resources: ["*"], clusterScope: true, namespaces: ["*"]}
+---
+# Source: bulkhead/templates/leader-election.yaml
+# Kubernetes does this for its own leaders. A renewal that queued behind a burst of pods would end the leader.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata: {name: bulkhead-leader-election}
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 200
+  distinguisherMethod: {type: ByUser}
+  rules:
+  - subjects:
+    - {kind: ServiceAccount, serviceAccount: {name: bulkhead-controller, namespace: bulkhead-system}}
+    - {kind: ServiceAccount, serviceAccount: {name: bulkhead-scheduler, namespace: bulkhead-system}}
+    resourceRules:
+    - {verbs: [get, create, update], apiGroups: [coordination.k8s.io], resources: [leases], namespaces: [bulkhead-system]}
 ---
 # Source: bulkhead/templates/admission.yaml
 # A request holds its seat in the API server while a webhook decides it. If the controller's reads queued

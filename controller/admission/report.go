@@ -75,6 +75,6 @@ func (s *Server) noteDenial(v verdict) {
 	s.denials.Add(v.pod.UID, count+1, denialMemory)
 	if count+1 >= persistentDenials {
 		s.Events.Eventf(eventSubject(v.pod), nil, corev1.EventTypeWarning, "BindingDenied", "Gating",
-			"The gate keeps denying this pod's bindings. Create the pod again, so that admission can steer it. Last cause: %.700s", v.refusal.Error())
+			"The gate keeps denying this pod's bindings. If it stays Pending, create the pod again, so that admission can steer it. Last cause: %.700s", v.refusal.Error())
 	}
 }

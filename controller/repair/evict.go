@@ -32,7 +32,7 @@ var evictions = prometheus.NewCounterVec(prometheus.CounterOpts{
 	Help: "Attempts to evict a pod from a node of another tenancy, by result.",
 }, []string{"result"})
 
-// Reconciler evicts intruders, and counts nodes and misfits for the policy's status.
+// Reconciler evicts intruders, finds nodes for pods that the gate keeps denying, and counts nodes and misfits for the policy's status.
 type Reconciler struct {
 	View   *cluster.View
 	Client client.Client
@@ -40,7 +40,7 @@ type Reconciler struct {
 	Status *cluster.StatusWriter
 }
 
-// Setup adds the repair and census controllers to the manager.
+// Setup adds the repair, census and nomination controllers to the manager.
 func (r *Reconciler) Setup(mgr manager.Manager) error {
 	evictions.WithLabelValues("evicted")
 	evictions.WithLabelValues("blocked")
@@ -51,6 +51,7 @@ func (r *Reconciler) Setup(mgr manager.Manager) error {
 			WithOptions(controller.Options{MaxConcurrentReconciles: workers, NeedLeaderElection: new(false)}).
 			Complete(r),
 		r.setupCensus(mgr),
+		r.setupNominations(mgr),
 	)
 }
 

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,6 +21,9 @@ import (
 	"bulkhead.dev/bulkhead/api/v1alpha1"
 	"bulkhead.dev/bulkhead/manifests"
 )
+
+// longLease outlasts any stall that a scenario would outlast.
+const longLease = 3 * time.Minute
 
 func (c *Cluster) installBulkhead(ctx context.Context) error {
 	files := []string{"install.yaml"}
@@ -66,6 +70,9 @@ func (c *Cluster) SchedulerConfig(ctx context.Context) (*configv1.KubeSchedulerC
 		return nil, err
 	}
 	config.ClientConnection.Kubeconfig = kubeconfig
+	if !c.Failover {
+		config.LeaderElection.LeaseDuration.Duration, config.LeaderElection.RenewDeadline.Duration = longLease, longLease*2/3
+	}
 	if c.Settle != 0 {
 		for i := range config.Profiles {
 			config.Profiles[i].PluginConfig = []configv1.PluginConfig{{Name: "Bulkhead", Args: runtime.RawExtension{Raw: fmt.Appendf(nil, `{"settle":%q}`, c.Settle)}}}
@@ -97,6 +104,10 @@ func (c *Cluster) startControllers(ctx context.Context) error {
 	c.service = &service{listener: listener, replicas: ports[1 : 1+replicas]}
 	go c.service.serve()
 
+	args := c.ControllerArgs
+	if !c.Failover {
+		args = append([]string{"--leader-elect-lease-duration=" + longLease.String()}, args...)
+	}
 	for i, webhook := range c.service.replicas {
 		metrics, probes := ports[1+replicas+i].Address(), ports[1+2*replicas+i].Address()
 		err := c.Run(&Process{
@@ -105,7 +116,7 @@ func (c *Cluster) startControllers(ctx context.Context) error {
 			Args: append([]string{
 				"--kubeconfig=" + kubeconfig, "--cert-dir=" + c.path(Controller(i)), "--webhook-service-port=" + ports[0].String(),
 				"--webhook-bind-address=" + webhook.Address(), "--metrics-bind-address=" + metrics, "--health-probe-bind-address=" + probes,
-			}, c.ControllerArgs...),
+			}, args...),
 		})
 		if err != nil {
 			return err

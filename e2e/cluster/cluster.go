@@ -38,6 +38,8 @@ type Options struct {
 	InPlace bool
 	// Settle overrides the shipped argument of the plugin, unless it is zero.
 	Settle time.Duration
+	// Failover keeps the shipped leases. Otherwise they are long, so that no leader ends itself on a busy machine.
+	Failover bool
 	// Replicas of the controller run with ControllerArgs. Zero means one.
 	Replicas       int
 	ControllerArgs []string

@@ -44,12 +44,13 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 		"--listen-client-urls=" + store, "--advertise-client-urls=" + store,
 		"--listen-peer-urls=" + peer, "--initial-advertise-peer-urls=" + peer, "--initial-cluster=default=" + peer,
 		// One member needs no long election.
-		"--heartbeat-interval=20", "--election-timeout=100",
+		"--heartbeat-interval=50", "--election-timeout=250",
 	}}
 	server := &Process{
 		Name: APIServer, Program: APIServer, HTTP: admin, ReadyURL: c.Config.Host + "/readyz", MetricsURL: c.Config.Host + "/metrics",
 		// It calls webhooks by a Service's name, which must not go to the caller's proxy.
-		Env: []string{"NO_PROXY=*"},
+		// It takes most of a cluster's CPU time, and less if it collects garbage less often.
+		Env: []string{"NO_PROXY=*", "GOGC=200"},
 		Args: append(c.serving(ports[2]),
 			"--etcd-servers="+store, "--advertise-address="+loopback, "--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16",
 			"--token-auth-file="+c.credentials.tokenFile, "--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",

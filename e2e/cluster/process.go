@@ -112,9 +112,6 @@ func (p *Process) Signal(signal syscall.Signal) error { return p.current.Load().
 // Running reports whether the process was started and not stopped. A nil one is not.
 func (p *Process) Running() bool { return p != nil && !p.current.Load().stopped.Load() }
 
-// PID returns the id of the running process.
-func (p *Process) PID() int { return p.current.Load().process.Pid }
-
 func (p *Process) end(signal syscall.Signal) {
 	r := p.current.Load()
 	if r == nil {

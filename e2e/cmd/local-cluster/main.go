@@ -36,5 +36,5 @@ func run() error {
 	if len(os.Args) != 2 || commands[os.Args[1]] == nil {
 		return fmt.Errorf("usage: %s up|down|demo", filepath.Base(self))
 	}
-	return commands[os.Args[1]](ctx, cluster.Options{Bin: filepath.Dir(self), Dir: stateDir, Karpenter: true, Replicas: 2})
+	return commands[os.Args[1]](ctx, cluster.Options{Bin: filepath.Dir(self), Dir: stateDir, Karpenter: true, Replicas: 2, Failover: true})
 }

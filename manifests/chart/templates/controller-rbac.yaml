@@ -13,6 +13,8 @@ rules:
 - {apiGroups: [""], resources: [pods, namespaces], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+# Only to nominate a node for a pod that the gate denied.
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch{{ if .Values.controller.mayPatchDaemonSets }}, patch{{ end }}]}
 - {apiGroups: [bulkhead.dev], resources: [isolationpolicies, labelpolicies, tagpolicies], verbs: [get, list, watch]}

@@ -1,0 +1,125 @@
+package repair
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"bulkhead.dev/bulkhead/controller/cluster"
+	"bulkhead.dev/bulkhead/internal/tenancy"
+)
+
+const (
+	// gateDenial is the API server's wording, which a scheduler copies into the pod's condition.
+	gateDenial = `webhook "gate.bulkhead.dev" denied`
+	// maxProbes bounds the reads for one pod. A later try looks at other nodes.
+	maxProbes     = 16
+	nominateRetry = 10 * time.Second
+)
+
+func (r *Reconciler) setupNominations(mgr manager.Manager) error {
+	return builder.ControllerManagedBy(mgr).Named("nominations").
+		For(&corev1.Pod{}, builder.WithPredicates(predicate.NewTypedPredicateFuncs(func(obj client.Object) bool {
+			pod, ok := obj.(*corev1.Pod)
+			return ok && stranded(pod)
+		}))).
+		Complete(reconcile.Func(r.nominate))
+}
+
+// stranded reports whether the gate denied a pod that may draw a wrong node again: admission never steered it, and
+// it has a toleration that could open one.
+func stranded(pod *corev1.Pod) bool {
+	if pod.Spec.NodeName != "" || pod.Status.NominatedNodeName != "" || pod.DeletionTimestamp != nil {
+		return false
+	}
+	_, stamped := tenancy.Stamped(pod)
+	return !stamped && tenancy.Tolerant(pod) && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodScheduled && strings.Contains(c.Message, gateDenial)
+	})
+}
+
+// nominate names a node that a stranded pod may have. Its spec can no longer be changed, but a scheduler tries the
+// nominated node first, with all its filters, and clears the nomination if the pod fails again.
+func (r *Reconciler) nominate(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	// The cache has no requests.
+	pod := &corev1.Pod{}
+	if err := r.View.Live().Get(ctx, request.NamespacedName, pod); err != nil || !stranded(pod) {
+		return reconcile.Result{}, client.IgnoreNotFound(err)
+	}
+	names, misled, err := r.places(ctx, pod)
+	if err != nil || !misled {
+		return reconcile.Result{}, err
+	}
+	rand.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+	for _, name := range names[:min(len(names), maxProbes)] {
+		if room, err := hasRoom(ctx, r.View.Live(), name, pod); err != nil {
+			return reconcile.Result{}, err
+		} else if !room {
+			continue
+		}
+		patch := client.MergeFromWithOptions(pod.DeepCopy(), client.MergeFromWithOptimisticLock{})
+		pod.Status.NominatedNodeName = name
+		if err := r.Client.Status().Patch(ctx, pod, patch); err != nil {
+			return reconcile.Result{}, client.IgnoreNotFound(err)
+		}
+		r.Events.Eventf(pod, nil, corev1.EventTypeNormal, "Nominated", "Repairing", "The gate denied the node that the scheduler chose, so node %s is nominated", name)
+		return reconcile.Result{}, nil
+	}
+	return reconcile.Result{RequeueAfter: nominateRetry}, nil
+}
+
+// places returns the nodes that both the pod's spec and the policy allow. The pod is misled if its spec allows others.
+func (r *Reconciler) places(ctx context.Context, pod *corev1.Pod) (names []string, misled bool, err error) {
+	policy, err := r.View.Policy(ctx)
+	if err != nil || !policy.Enforcing {
+		return nil, false, err
+	}
+	ns, err := r.View.Namespace(ctx, pod.Namespace)
+	if err != nil {
+		return nil, false, err
+	}
+	daemon, err := r.View.IsDaemon(ctx, pod, nil)
+	if err != nil {
+		return nil, false, err
+	}
+	var nodes corev1.NodeList
+	if err := r.View.List(ctx, &nodes); err != nil {
+		return nil, false, err
+	}
+	rules := policy.Enforced
+	candidate, accepts := rules.Candidate(pod, ns, daemon), tenancy.Accepts(pod)
+	for i := range nodes.Items {
+		switch node := &nodes.Items[i]; {
+		case !accepts(node):
+		case rules.Fit(candidate, rules.Node(node)) != nil:
+			misled = true
+		case !node.Spec.Unschedulable && node.DeletionTimestamp == nil:
+			names = append(names, node.Name)
+		}
+	}
+	return names, misled, nil
+}
+
+func hasRoom(ctx context.Context, live *cluster.View, name string, pod *corev1.Pod) (bool, error) {
+	node, residents := &corev1.Node{}, &corev1.PodList{}
+	if err := live.Get(ctx, client.ObjectKey{Name: name}, node); err != nil {
+		return false, client.IgnoreNotFound(err)
+	}
+	// A pod that tolerates everything would go to a dead node too.
+	if !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	}) {
+		return false, nil
+	}
+	err := live.List(ctx, residents, client.MatchingFields{"spec.nodeName": name})
+	return err == nil && tenancy.HasRoom(node, residents.Items, pod), err
+}
