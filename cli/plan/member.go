@@ -36,7 +36,9 @@ type member struct {
 	*nodepool.Pool
 	// pairs are the taints that a tenancy could stand for, and labels all that the pool fixes for its nodes.
 	pairs, labels map[string]string
-	budgets       string
+	// displaced are labels on a key that becomes declared, with no taint to match. A tenancy's label would clash.
+	displaced []tenancy.Pair
+	budgets   string
 	// rest is the spec without those and without limits. Pools merge only if their signatures, its canonical text, are equal.
 	rest      map[string]any
 	signature string

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"bulkhead.dev/bulkhead/internal/nodepool"
+	"bulkhead.dev/bulkhead/internal/tenancy"
 )
 
 // group is pools that one can replace, sorted by name.
@@ -33,6 +34,24 @@ func (g group) own(m *member) map[string]string {
 	return own
 }
 
+// displace takes the labels that would clash with a tenancy's out of every member.
+func displace(groups []group) {
+	declared := sets.New[string]()
+	for _, g := range groups {
+		for _, m := range g {
+			declared = declared.Union(sets.KeySet(g.own(m)))
+		}
+	}
+	for _, m := range slices.Concat(groups...) {
+		for _, key := range sets.List(declared) {
+			if value, labelled := m.labels[key]; labelled && m.pairs[key] == "" {
+				m.displaced = append(m.displaced, tenancy.Pair{Key: key, Value: value})
+				delete(m.labels, key)
+			}
+		}
+	}
+}
+
 // varying returns the values of each label that differs between members, and that no tenancy sets.
 func (g group) varying() map[string]sets.Set[string] {
 	shared, values := g.common(func(m *member) map[string]string { return m.labels }), map[string]sets.Set[string]{}
@@ -52,7 +71,7 @@ func (g group) survivor() *member {
 		return nil
 	}
 	for _, m := range g {
-		if len(g.own(m)) == 0 && len(m.GetName()) <= maxSourceName {
+		if len(g.own(m))+len(m.displaced) == 0 && len(m.GetName()) <= maxSourceName {
 			return m
 		}
 	}
@@ -120,6 +139,10 @@ func (g group) losses(name string) (lost []string) {
 	for _, m := range g {
 		if m.GetName() == name {
 			continue
+		}
+		for _, label := range m.displaced {
+			loss := fmt.Sprintf("The label %s of %%s: only a tenancy sets a declared key. Take it out of the selectors of shared pods.", label)
+			byLoss[loss] = append(byLoss[loss], m.GetName())
 		}
 		var limits []string
 		for _, resource := range slices.Sorted(maps.Keys(m.Spec.Limits)) {

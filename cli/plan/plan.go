@@ -68,6 +68,7 @@ func Make(pools []*nodepool.Pool, staged bool) (Plan, error) {
 	}
 	p.Steps = append(p.Steps, "Install Bulkhead, and run kubectl bulkhead doctor after each step.",
 		"Apply the output of plan --staged. It has every tenant in exceptValues, so none moves yet. Patch the DaemonSets that doctor names.")
+	displace(groups)
 	for _, g := range groups {
 		if err := p.merge(g); err != nil {
 			return Plan{}, err

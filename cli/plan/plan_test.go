@@ -83,6 +83,13 @@ func TestMakeKeepsAPlainPool(t *testing.T) {
 	loses(t, planFor(tenant("a"), tenant("b", "limits: {cpu: 20}"), plain), "Freedom from the limits of general")
 }
 
+func TestMakeLeavesDeclaredKeysToTenancies(t *testing.T) {
+	got := planFor(tenant("a"), tenant("b"), pool("general", labelled("team: everyone")))
+	same(t, "merges", got.Merges, []plan.Merge{{Pool: "shared", Replaces: []string{"a", "b", "general"}}})
+	same(t, "the pool", got.Manifests[0].Object, pool("shared", "template: {metadata: {}}").Object)
+	loses(t, got, "The label team=everyone of general:")
+}
+
 func TestMakeStaged(t *testing.T) {
 	// The pool named shared stays, so its name is taken and its tenant is left alone.
 	pools := []*nodepool.Pool{tenant("a"), tenant("b"), tenant("shared", "weight: 1")}

@@ -168,6 +168,11 @@ func collect(value any, pools map[string]*nodepool.Pool) error {
 	case kind != nodepool.Kind:
 		return fmt.Errorf("NodePool %s has apiVersion %q, and only %s is known", object.GetName(), object.GetAPIVersion(), nodepool.Kind.GroupVersion())
 	}
+	// The API server drops a limit that has no value. Read as 0, it would close the pool.
+	limits, _, _ := unstructured.NestedFieldNoCopy(fields, "spec", "limits")
+	if amounts, ok := limits.(map[string]any); ok {
+		maps.DeleteFunc(amounts, func(_ string, amount any) bool { return amount == nil })
+	}
 	pool, err := nodepool.Read(object)
 	switch earlier := pools[object.GetName()]; {
 	case err != nil:

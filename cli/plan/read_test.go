@@ -40,21 +40,22 @@ func TestReadFormsAlike(t *testing.T) {
 		return must(unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(text))
 	}
 	for name, text := range map[string]string{
-		"documents":           both,
-		"empty documents":     "---\n---\n" + first + "...\n---\n\n---\n" + second + "---\n",
-		"a list":              asYAML(list),
-		"a JSON list":         asJSON(list),
-		"a JSON array":        asJSON(list["items"]),
-		"a JSON stream":       asJSON(a.Object) + asJSON(b.Object),
-		"CRLF":                strings.ReplaceAll(both, "\n", "\r\n"),
-		"a BOM":               "\uFEFF" + both,
-		"JSON with a BOM":     "\uFEFF" + asJSON(list),
-		"joined with BOMs":    "\uFEFF" + first + "\uFEFF---\n" + second,
-		"UTF-16":              utf16(unicode.LittleEndian, strings.ReplaceAll(both, "\n", "\r\n")),
-		"big-endian JSON":     utf16(unicode.BigEndian, asJSON(list)),
-		"comments":            "# pools\n" + strings.ReplaceAll(both, "\n", " # note\n") + "---\n# end",
-		"unrelated kinds":     "kind: ConfigMap\ndata: {a: \"---\"}\n---\n" + both + "---\n{apiVersion: hypershift.openshift.io/v1, kind: NodePool}",
-		"the same pool twice": both + "---\n" + first,
+		"documents":             both,
+		"empty documents":       "---\n---\n" + first + "...\n---\n\n---\n" + second + "---\n",
+		"a limit with no value": strings.Replace(both, "  limits:\n", "  limits:\n    memory:\n", 1),
+		"a list":                asYAML(list),
+		"a JSON list":           asJSON(list),
+		"a JSON array":          asJSON(list["items"]),
+		"a JSON stream":         asJSON(a.Object) + asJSON(b.Object),
+		"CRLF":                  strings.ReplaceAll(both, "\n", "\r\n"),
+		"a BOM":                 "\uFEFF" + both,
+		"JSON with a BOM":       "\uFEFF" + asJSON(list),
+		"joined with BOMs":      "\uFEFF" + first + "\uFEFF---\n" + second,
+		"UTF-16":                utf16(unicode.LittleEndian, strings.ReplaceAll(both, "\n", "\r\n")),
+		"big-endian JSON":       utf16(unicode.BigEndian, asJSON(list)),
+		"comments":              "# pools\n" + strings.ReplaceAll(both, "\n", " # note\n") + "---\n# end",
+		"unrelated kinds":       "kind: ConfigMap\ndata: {a: \"---\"}\n---\n" + both + "---\n{apiVersion: hypershift.openshift.io/v1, kind: NodePool}",
+		"the same pool twice":   both + "---\n" + first,
 	} {
 		t.Run(name, func(t *testing.T) {
 			same(t, "a file", byName(must(plan.Read([]string{write(t.TempDir(), "pools", text)}, nil))...), byName(a, b))
