@@ -79,11 +79,29 @@ func Follows(stored, wanted v1alpha1.Expectation) bool {
 
 // Invalid says which of a policy's expected labels cannot be in a variant, if any.
 func Invalid(policy *v1alpha1.LabelPolicy, rules labelrules.Rules) string {
+	neighbours := slices.DeleteFunc(slices.Clone(rules.Policies), func(other v1alpha1.LabelPolicy) bool {
+		return other.Name != policy.Name && !sets.New(other.Spec.NodePools...).HasAny(policy.Spec.NodePools...)
+	})
 	rules.Policies = []v1alpha1.LabelPolicy{*policy}
 	for i, e := range policy.Spec.Expect {
 		for _, key := range slices.Sorted(maps.Keys(e.Labels)) {
 			if verdict, provision := rules.Check(key, string(e.Labels[key])); !provision {
 				return fmt.Sprintf("expect[%d] has %q, but %s.", i, key, cmp.Or(verdict.Message, "its rule in spec.labels lacks provision"))
+			}
+			if rival := contradiction(e, key, neighbours); rival != "" {
+				return fmt.Sprintf("expect[%d] has %q, but %s gives some of the same nodes another value: add requirements that set them apart.", i, key, rival)
+			}
+		}
+	}
+	return ""
+}
+
+// contradiction names an expectation that a node can meet together with this one, and that differs on the key.
+func contradiction(e v1alpha1.Expectation, key string, policies []v1alpha1.LabelPolicy) string {
+	for _, policy := range policies {
+		for i, other := range policy.Spec.Expect {
+			if value, ok := other.Labels[key]; ok && value != e.Labels[key] && !regionOf(e.Requirements).and(regionOf(other.Requirements)).empty() {
+				return fmt.Sprintf("expect[%d] of LabelPolicy %s", i, policy.Name)
 			}
 		}
 	}

@@ -120,3 +120,26 @@ func TestInvalid(t *testing.T) {
 		same(t, labels, Invalid(&rules.Policies[0], rules), want)
 	}
 }
+
+func TestInvalidFindsContradictions(t *testing.T) {
+	entry := func(operator, instanceType, role string) string {
+		return fmt.Sprintf(`{requirements: [{key: type, operator: %s, values: [%s]}], labels: {role: %s}}`, operator, instanceType, role)
+	}
+	const clash = `expect[0] has "role", but expect[%d] of LabelPolicy %s gives some of the same nodes another value: add requirements that set them apart.`
+	for other, want := range map[string]string{
+		entry("In", "b", "two"):    "",
+		entry("NotIn", "a", "two"): "",
+		entry("In", "a, b", "one"): "",
+		entry("In", "a, b", "two"): fmt.Sprintf(clash, 1, "default"),
+		`{labels: {role: two}}`:    fmt.Sprintf(clash, 1, "default"),
+	} {
+		rules := expecting(entry("In", "a", "one") + ", " + other)
+		same(t, other, Invalid(&rules.Policies[0], rules), want)
+	}
+	for pool, want := range map[string]string{"ours": fmt.Sprintf(clash, 0, "second"), "another": ""} {
+		rules := expecting(`{labels: {role: one}}`)
+		rules.Policies[0].Spec.NodePools = []v1alpha1.VariedNodePool{{Name: "ours"}}
+		rules.Policies = append(rules.Policies, parse[v1alpha1.LabelPolicy](`{metadata: {name: second}, spec: {nodePools: [{name: `+pool+`}], expect: [{labels: {role: two}}]}}`))
+		same(t, "a policy for the pool "+pool, Invalid(&rules.Policies[0], rules), want)
+	}
+}
