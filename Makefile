@@ -89,6 +89,7 @@ soak: build ## Run the long scenarios, and those with time limits, one at a time
 	go test -count=1 -timeout=3h -parallel=1 -tags=soak -run='^TestSoak|TestControllerOutage|TestPluginSeparates|TestTagsFollow' -v ./e2e $(SOAK_ARGS)
 
 bench: build ## Measure Bulkhead beside its peers, and write bin/bench.json
+	rm -f bin/bench.json
 	go test -timeout=3h -run='^$$' -bench=. -benchtime=1x ./e2e
 
 kind-suite: dist bin/kind bin/kubectl

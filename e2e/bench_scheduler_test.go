@@ -107,7 +107,8 @@ func BenchmarkScheduler(b *testing.B) {
 	b.Run("claimed", func(b *testing.B) {
 		w := quiet(b, cluster.Options{ControllerArgs: pluginAlone})
 		w.apply(policy())
-		w.Process(cluster.Controller(0)).Stop()
+		controller := w.Process(cluster.Controller(0))
+		controller.Stop()
 		// A claimed node has a pod, or it would be released.
 		populate := func(from, to int) {
 			burst(w, claimedNodes(to)[from:])
@@ -133,9 +134,17 @@ func BenchmarkScheduler(b *testing.B) {
 		}
 		staticOwned := w.schedule("5,000 nodes, Deployment pods: static taints", stock, owned)
 		claimedOwned := w.schedule("5,000 nodes, Deployment pods: Bulkhead", ours, owned)
+
+		controller.Args = append(controller.Args, "--admission=true")
+		w.restart(controller.Name)
+		w.policyIs(v1alpha1.ConditionAdmissionReady, v1alpha1.ReasonReady)
+		w.apply(policy())
+		w.idle()
+		gated := w.schedule("5,000 nodes, bare pods: Bulkhead, with controller and gate", ours, bare(tenants))
 		w.figure("algorithm_speedup_bare", static.algorithmMS/claimed.algorithmMS)
 		w.figure("algorithm_speedup_deployment", staticOwned.algorithmMS/claimedOwned.algorithmMS)
 		w.figure("throughput_speedup", claimed.podsPerSecond/static.podsPerSecond)
+		w.figure("throughput_speedup_with_gate", gated.podsPerSecond/static.podsPerSecond)
 		w.figure("algorithm_growth_500_to_5000_nodes", claimed.algorithmMS/small.algorithmMS)
 	})
 
@@ -145,8 +154,9 @@ func BenchmarkScheduler(b *testing.B) {
 		burst(w, nodes(benchNodes, "node", inert))
 		plain := func(name string, _ int) *corev1.Pod { return pod(name, shared) }
 		w.apply(policy())
+		w.idle()
 		usualGated := w.scheduleAt(stockRate, benchPods/4, "shared pods: stock at its default rate, with the gate", stock, plain)
-		w.figure("gate_p99_ms_at_most", w.p99("gate"))
+		w.figure("gate_burst_p99_ms_at_most", w.p99("gate"))
 		gated := w.schedule("shared pods: stock, with the controller and its gate", stock, plain)
 		controller.Stop()
 		controller.Args = append(controller.Args, pluginAlone...)

@@ -9,10 +9,8 @@ import (
 	"testing"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	karpenterv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
 	"bulkhead.dev/bulkhead/e2e/cluster"
@@ -63,41 +61,6 @@ func (w *world) await(what string, check func() error) {
 
 func tenantOf(i int) string { return fmt.Sprint(team, "=t", i) }
 
-func BenchmarkKarpenter(b *testing.B) {
-	const tenants, replicas = 200, 5
-	seconds := func(name string, prepare func(*world)) (used float64) {
-		b.Run(name, func(b *testing.B) {
-			w := launch(b, cluster.Options{Karpenter: true})
-			prepare(w)
-			burst(w, many(tenants, "tenant", func(name string, i int) *appsv1.Deployment {
-				return deployment(replicas, pod(name, tenantOf(i), selecting(tenantOf(i))))
-			}))
-			w.await("all pods are bound", func() error {
-				return equal("bound pods", w.metric(cluster.StockScheduler, "scheduler_schedule_attempts_total", `"scheduled"`), tenants*replicas)
-			})
-			used = w.metric(cluster.Karpenter, "process_cpu_seconds_total")
-			w.figure("karpenter_cpu_seconds_"+name, used)
-			w.figure("karpenter_nodes_"+name, float64(len(w.nodeClaims())))
-		})
-		return used
-	}
-	// The example's pool has many instance types to choose from, as a real one does.
-	broad := func(p *karpenterv1.NodePool) {
-		p.Spec.Template.Spec.Requirements = nil
-		build(p, []poolOption{launching(corev1.LabelArchStable, "amd64"), launching(corev1.LabelOSStable, "linux"), launching(karpenterv1.CapacityTypeLabelKey, "on-demand")})
-	}
-	peer := seconds("200_pools", func(w *world) {
-		burst(w, many(tenants, "tenant", func(name string, i int) *karpenterv1.NodePool { return nodePool(name, broad, dedicated(tenantOf(i))) }))
-	})
-	ours := seconds("bulkhead", func(w *world) {
-		w.create(nodePool("default", broad))
-		w.apply(provisioning())
-	})
-	if peer > 0 && ours > 0 {
-		(&world{TB: b}).figure("karpenter_cpu_speedup", peer/ours)
-	}
-}
-
 func BenchmarkController(b *testing.B) {
 	w := quiet(b, cluster.Options{})
 	controller := w.Process(cluster.Controller(0))
@@ -115,7 +78,7 @@ func BenchmarkController(b *testing.B) {
 		w.write(policy())
 		w.restart(controller.Name)
 		w.await("the census is taken", func() error { return equal("nodes", int(w.status().IsolatedNodes), to) })
-		w.await("every node has been looked at", func() error { return equal("queued", w.metric(controller.Name, "workqueue_depth"), 0) })
+		w.idle()
 		w.figure(fmt.Sprint("controller_mib_", to, "_nodes"), w.metric(controller.Name, "process_resident_memory_bytes")/mib)
 	}
 	grow(0, benchNodes/10)
@@ -129,6 +92,18 @@ func BenchmarkController(b *testing.B) {
 		w.must(w.Client.Create(w.ctx, pod("probe", tenantOf(i%500)), client.DryRunAll))
 	}
 	w.figure("admission_p99_ms_at_most", max(w.p99("claim"), w.p99("validate")))
+
+	waiting := pod("waiting", tenantOf(0), byNobody)
+	w.create(waiting)
+	for i := range 1000 {
+		w.must(w.Client.SubResource("binding").Create(w.ctx, waiting, binding(waiting, fmt.Sprint("node-", i%nodesPerTenant)), client.DryRunAll))
+	}
+	w.figure("gate_p99_ms_at_most", w.p99("gate"))
+}
+
+// idle waits until the controller has looked at every node.
+func (w *world) idle() {
+	w.await("the controller is idle", func() error { return equal("queued", w.metric(cluster.Controller(0), "workqueue_depth"), 0) })
 }
 
 // p99 returns the upper bound of the bucket that holds a hook's 99th percentile, in milliseconds.
