@@ -43,7 +43,7 @@ func (w *world) podGroup(name string, minMember, timeout int) {
 }
 
 func TestWholeJobClaims(t *testing.T) {
-	w := start(t, cluster.Options{Karpenter: true})
+	w := start(t, cluster.Options{Karpenter: true, ControllerArgs: []string{"--orphan-after=15s"}})
 	w.scene("without the CRD a group is no group", func(w *world) {
 		w.apply(policy())
 		w.join(node("node"))
@@ -89,6 +89,15 @@ func TestWholeJobClaims(t *testing.T) {
 		w.running("younger", 2)
 	})
 
+	w.scene("a run that finds every node held takes them", func(w *world) {
+		w.apply(policy())
+		w.join(nodes(2, "node")...)
+		w.podGroup("large", 3, 300)
+		burst(w, members(2, "large"))
+		w.eventually("both are held", w.nominated(2))
+		w.run(members(2, "elder")...)
+	})
+
 	w.scene("a cap makes any node worth having", func(w *world) {
 		w.apply(policy(func(s *spec) { s.Standing.MaxNodes = new(int32(2)) }))
 		w.join(append(nodes(2, "gpu", labelled("gpu=yes")), node("plain", labelled("gpu=no")))...)
@@ -97,10 +106,11 @@ func TestWholeJobClaims(t *testing.T) {
 		w.run(members(2, "elder", selecting("gpu=yes"))...)
 	})
 
+	const twoOfThree = `object.metadata.name in ["node-0", "node-1"] || !("` + v1alpha1.TenancyLabel + `" in object.metadata.labels)`
 	w.scene("no pod is bound while one of the claims fails", func(w *world) {
 		w.apply(policy())
 		w.join(nodes(3, "node")...)
-		lift := w.forbid(`object.metadata.name in ["node-0", "node-1"] || !("`+v1alpha1.TenancyLabel+`" in object.metadata.labels)`, v1alpha1.TenancyLabel+"=x")
+		lift := w.forbid(twoOfThree, v1alpha1.TenancyLabel+"=x")
 		w.podGroup("whole", 3, 300)
 		burst(w, members(3, "whole"))
 		w.eventually("the group has tried twice", func() error {
@@ -109,6 +119,16 @@ func TestWholeJobClaims(t *testing.T) {
 		w.must(equal("nodes in use", nodeNames(w.pods()).Len(), 0))
 		lift()
 		w.running("whole", 3)
+	})
+
+	w.scene("a run whose claim keeps failing gives up the others", func(w *world) {
+		w.apply(policy())
+		w.join(nodes(3, "node")...)
+		defer w.forbid(twoOfThree, v1alpha1.TenancyLabel+"=x")()
+		w.podGroup("doomed", 3, 3)
+		burst(w, members(3, "doomed"))
+		w.event(member("doomed-0", "doomed"), "FailedScheduling", "could not get all its claims")
+		w.eventually("nothing is claimed", func() error { return equal("claims", len(w.inState(v1alpha1.NodeClaimed)), 0) })
 	})
 
 	w.step("after the timeout Karpenter acts", func(w *world) {

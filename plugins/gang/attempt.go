@@ -21,15 +21,20 @@ type attempt struct {
 	prepared uids
 	held     map[types.UID]chan error
 	deadline time.Time
+	// firstFailure and lastFailure span the tries in a row that passed Permit and then fell apart.
+	firstFailure, lastFailure time.Time
 	// paused says why the group's pods are turned away for now.
 	paused string
 }
+
+// failing reports whether the next try follows on from one that fell apart. Only a volume makes a try take long.
+func (a *attempt) failing() bool { return time.Since(a.lastFailure) < maxTimeout+longRest }
 
 // attemptOf also forgets the attempts that are over.
 func (pl *Plugin) attemptOf(g *group) *attempt {
 	for key, a := range pl.attempts {
 		unbound := func(pod *corev1.Pod) bool { return a.released.Has(pod.UID) && pod.Spec.NodeName == "" }
-		if len(a.waiting) == 0 && len(a.held) == 0 && a.paused == "" && !slices.ContainsFunc(pl.members(key), unbound) {
+		if len(a.waiting) == 0 && len(a.held) == 0 && a.paused == "" && !a.failing() && !slices.ContainsFunc(pl.members(key), unbound) {
 			delete(pl.attempts, key)
 		}
 	}
@@ -53,10 +58,13 @@ func (pl *Plugin) count(a *attempt, among ...uids) (count int) {
 
 // abandon frees the places that the group waits on, and has it try again after a pause.
 func (pl *Plugin) abandon(a *attempt, reason string, pause time.Duration) {
-	pl.eachWaiting(a, func(p fwk.WaitingPod) { p.Reject(Name, reason) })
+	waiting, key := a.waiting, a.key
+	reject := func(p fwk.WaitingPod) { p.Reject(Name, reason) }
+	pl.eachWaiting(waiting, reject)
 	a.waiting, a.paused = uids{}, reason
-	key := a.key
 	time.AfterFunc(pause, func() {
+		// The framework lists a pod as waiting only a moment after its Permit, so one may have been missed.
+		pl.eachWaiting(waiting, reject)
 		pl.mu.Lock()
 		a.paused = ""
 		pl.mu.Unlock()

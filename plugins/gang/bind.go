@@ -3,6 +3,7 @@ package gang
 import (
 	"context"
 	"errors"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -43,8 +44,10 @@ func (pl *Plugin) review(a *attempt) {
 	var verdict error
 	switch {
 	case pl.count(a, a.prepared) >= a.minMember:
+		a.lastFailure = time.Time{}
 	case pl.count(a, a.released) < a.minMember:
 		verdict = errors.New(reasonBroken)
+		pl.noteFailure(a)
 	default:
 		return
 	}
@@ -57,4 +60,18 @@ func (pl *Plugin) review(a *attempt) {
 		held <- verdict
 	}
 	clear(a.held)
+}
+
+// noteFailure holds failing tries to the group's timeout. Each renews the claims, and none looks Unschedulable.
+func (pl *Plugin) noteFailure(a *attempt) {
+	if a.paused != "" {
+		return
+	}
+	if !a.failing() {
+		a.firstFailure = time.Now()
+	}
+	if a.lastFailure = time.Now(); time.Since(a.firstFailure) > a.timeout {
+		a.lastFailure = time.Time{}
+		pl.abandon(a, reasonFailing, longRest)
+	}
 }

@@ -27,11 +27,14 @@ const (
 
 	// rest keeps a group that has timed out Unschedulable for long enough that Karpenter sees it.
 	rest = 10 * time.Second
+	// longRest outlasts the default --orphan-after, so that a group whose tries keep failing loses its claims.
+	longRest = 45 * time.Second
 	// yield gives an older group time to take the places that a younger one has just given up.
 	yield = 5 * time.Second
 
 	reasonTimedOut = "the pod's group found too few places within its timeout"
 	reasonYielded  = "the pod's group gave way to an older one"
+	reasonFailing  = "the pod's group could not get all its claims and volumes within its timeout"
 	reasonBroken   = "another pod of the group lost its place"
 )
 
@@ -98,22 +101,29 @@ func (*Plugin) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 
 // PostFilter breaks a deadlock: when a pod finds no place, younger groups that hold one it could use give way.
 // Its own group keeps waiting, since Karpenter may launch what it lacks.
-func (pl *Plugin) PostFilter(_ context.Context, state fwk.CycleState, _ *corev1.Pod, _ fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
-	if g := readGroup(state); g != nil {
-		pl.mu.Lock()
-		defer pl.mu.Unlock()
-		for _, other := range pl.attempts {
-			if !g.outranks(other.group) {
-				continue
-			}
-			inTheWay := false
-			pl.eachWaiting(other, func(p fwk.WaitingPod) { inTheWay = inTheWay || isolation.Contends(state, p.GetPod().Spec.NodeName) })
-			if inTheWay {
-				pl.abandon(other, reasonYielded, yield)
-			}
-		}
+func (pl *Plugin) PostFilter(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, _ fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
+	// Our PreFilter has not run if an earlier one turned the pod away.
+	if g, err := pl.groupOf(ctx, pod); g != nil && err == nil {
+		pl.makeWay(state, g)
 	}
 	return nil, fwk.NewStatus(fwk.Unschedulable)
+}
+
+func (pl *Plugin) makeWay(state fwk.CycleState, g *group) {
+	pl.mu.Lock()
+	defer pl.mu.Unlock()
+	if a := pl.attempts[g.key]; a != nil && a.paused != "" {
+		return
+	}
+	for _, other := range pl.attempts {
+		inTheWay := false
+		if g.outranks(other.group) {
+			pl.eachWaiting(other.waiting, func(p fwk.WaitingPod) { inTheWay = inTheWay || isolation.Contends(state, p.GetPod().Spec.NodeName) })
+		}
+		if inTheWay {
+			pl.abandon(other, reasonYielded, yield)
+		}
+	}
 }
 
 // Reserve implements fwk.ReservePlugin.
@@ -129,11 +139,12 @@ func (pl *Plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *corev1
 	defer pl.mu.Unlock()
 	switch a := pl.attempts[g.key]; {
 	case a == nil:
-	case !a.waiting.Has(pod.UID):
+	case a.released.Has(pod.UID) && !a.waiting.Has(pod.UID):
 		a.released.Delete(pod.UID)
 		a.prepared.Delete(pod.UID)
 		delete(a.held, pod.UID)
 		pl.review(a)
+	case !a.waiting.Has(pod.UID):
 	case time.Now().Before(a.deadline):
 		pl.abandon(a, reasonBroken, time.Second)
 	default:
@@ -160,13 +171,13 @@ func (pl *Plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Po
 	if placed := pl.count(a, a.waiting, a.released); placed < g.minMember {
 		return fwk.NewStatus(fwk.Wait, fmt.Sprintf("%d of the group's %d pods have a place", placed, g.minMember)), max(time.Until(a.deadline), time.Millisecond)
 	}
-	pl.eachWaiting(a, func(p fwk.WaitingPod) { p.Allow(Name) })
+	pl.eachWaiting(a.waiting, func(p fwk.WaitingPod) { p.Allow(Name) })
 	a.released, a.waiting = a.released.Union(a.waiting), uids{}
 	return nil, 0
 }
 
-func (pl *Plugin) eachWaiting(a *attempt, do func(fwk.WaitingPod)) {
-	for uid := range a.waiting {
+func (pl *Plugin) eachWaiting(pods uids, do func(fwk.WaitingPod)) {
+	for uid := range pods {
 		if p := pl.handle.GetWaitingPod(uid); p != nil {
 			do(p)
 		}

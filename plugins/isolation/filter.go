@@ -140,8 +140,11 @@ func (*Plugin) PostFilter(_ context.Context, state fwk.CycleState, _ *corev1.Pod
 func Contends(state fwk.CycleState, nodeName string) bool {
 	c := readCycle(state)
 	// A node that is held counts against the caps, whether or not it suits the pod.
-	if c == nil || errors.Is(c.waiting, tenancy.ErrClusterCap) || errors.Is(c.waiting, tenancy.ErrTenancyCap) {
+	switch {
+	case c == nil || errors.Is(c.waiting, tenancy.ErrClusterCap):
 		return true
+	case errors.Is(c.waiting, tenancy.ErrTenancyCap):
+		return c.held[nodeName] == c.pod.ID
 	}
 	info, err := c.snapshot.Get(nodeName)
 	return err == nil && tenancy.Suits(c.pod, info.Node())
