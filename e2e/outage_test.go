@@ -68,7 +68,7 @@ func TestControllerOutage(t *testing.T) {
 
 // A blanket pod that is made in an outage is not steered, and the stock scheduler likes the emptiest node best.
 func TestAPodThatAdmissionMissedFindsASharedNode(t *testing.T) {
-	w := start(t, cluster.Options{})
+	w := start(t, cluster.Options{ControllerArgs: []string{"--gate=strict"}})
 	w.apply(policy())
 	w.join(node("private"))
 	w.run(pod("tenant", teamA))
@@ -81,7 +81,8 @@ func TestAPodThatAdmissionMissedFindsASharedNode(t *testing.T) {
 	stock := w.Process(cluster.StockScheduler)
 	w.must(stock.Signal(syscall.SIGSTOP))
 	small, large := pod("small", shared, toleratingAny("")), pod("large", shared, toleratingAny(""), cpu("2"))
-	w.create(small, large)
+	rival := pod("rival", shared, toleratingAny(""), cpu("2"))
+	w.create(small, large, rival)
 	w.restart(cluster.Controller(0))
 	w.must(stock.Signal(syscall.SIGCONT))
 
@@ -91,7 +92,9 @@ func TestAPodThatAdmissionMissedFindsASharedNode(t *testing.T) {
 	// The private node stays the emptiest.
 	w.create(pod("small-filler", shared, cpu("500m"), on("common-2")))
 	w.delete(fillers[2])
-	w.must(equal("the node that has room", w.bound(large).Name, "common-2"))
+	w.eventually("one of the two has the room", func() error {
+		return equal("their nodes", fresh(w, large).Spec.NodeName+fresh(w, rival).Spec.NodeName, "common-2")
+	})
 }
 
 func TestStrictGateAndCertificates(t *testing.T) {

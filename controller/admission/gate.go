@@ -72,7 +72,7 @@ func (q inquiry) place(ctx context.Context, p tenancy.Pod, nodeName string) (ref
 	}
 	rules := q.policy.Declared
 	cause := rules.Fit(p, rules.Node(node))
-	if cause == nil && p.Role == tenancy.Workload && q.expiring(node) {
+	if cause == nil && p.Role == tenancy.Workload && q.expiring(node, p.Object) {
 		cause = errExpiring
 	}
 	if cause == nil || (q.policy.Exempt(q.namespace) && !rules.Repelled(p.Object, node)) {
@@ -83,11 +83,15 @@ func (q inquiry) place(ctx context.Context, p tenancy.Pod, nodeName string) (ref
 
 // expiring reports whether the node's release could overtake a binding that passes now. Our scheduler then renews
 // the claim, and tries again.
-func (q inquiry) expiring(node *corev1.Node) bool {
+func (q inquiry) expiring(node *corev1.Node, pod *corev1.Pod) bool {
 	if node.Labels[v1alpha1.StateLabel] != string(v1alpha1.NodeClaimed) {
 		return false
 	}
 	due, ends := q.policy.Enforced.ReleaseAt(tenancy.Edit(node).Record, q.orphanAfter)
+	// Only our scheduler's nomination is sure to have come long before the release that it delays.
+	if pod.Spec.SchedulerName == v1alpha1.SchedulerName && pod.Status.NominatedNodeName == node.Name {
+		due = due.Add(tenancy.NominationGrace)
+	}
 	return ends && time.Until(due) < freshness
 }
 

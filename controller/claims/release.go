@@ -2,14 +2,10 @@ package claims
 
 import (
 	"slices"
-	"time"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
 	"bulkhead.dev/bulkhead/internal/tenancy"
 )
-
-// nominationGrace is how long a nominated pod delays a release: the scheduler's limit on binding volumes.
-const nominationGrace = 10 * time.Minute
 
 // keepClaim restores what is missing from a claim that is in use, and ends one that is not.
 func (s *situation) keepClaim() step {
@@ -33,7 +29,7 @@ func (s *situation) keepClaim() step {
 	}
 	draft.Record = idle
 	if s.uses(s.nominees) {
-		due = due.Add(nominationGrace)
+		due = due.Add(tenancy.NominationGrace)
 	}
 	if s.now.Before(due) {
 		return step{action: act, draft: draft, after: due.Sub(s.now)}

@@ -27,7 +27,7 @@ func (s slimmer) pod(pod *corev1.Pod) {
 			pod.Annotations[key] = tooLong
 		}
 	}
-	placement := &corev1.PodTemplateSpec{Spec: corev1.PodSpec{NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations}}
+	placement := &corev1.PodTemplateSpec{Spec: corev1.PodSpec{SchedulerName: pod.Spec.SchedulerName, NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations}}
 	if affinity := pod.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {
 		placement.Spec.Affinity = &corev1.Affinity{NodeAffinity: affinity.NodeAffinity}
 	}

@@ -22,7 +22,7 @@ const (
 	// gateDenial is the API server's wording, which a scheduler copies into the pod's condition.
 	gateDenial = `webhook "gate.bulkhead.dev" denied`
 	// maxProbes bounds the reads for one pod. A later try looks at other nodes.
-	maxProbes     = 16
+	maxProbes     = 8
 	nominateRetry = 10 * time.Second
 )
 
@@ -36,9 +36,9 @@ func (r *Reconciler) setupNominations(mgr manager.Manager) error {
 }
 
 // stranded reports whether the gate denied a pod that may draw a wrong node again: admission never steered it, and
-// it has a toleration that could open one.
+// it has a toleration that could open one. Another scheduler might ignore a nomination, and never clear it.
 func stranded(pod *corev1.Pod) bool {
-	if pod.Spec.NodeName != "" || pod.Status.NominatedNodeName != "" || pod.DeletionTimestamp != nil {
+	if pod.Spec.SchedulerName != corev1.DefaultSchedulerName || pod.Spec.NodeName != "" || pod.Status.NominatedNodeName != "" || pod.DeletionTimestamp != nil {
 		return false
 	}
 	_, stamped := tenancy.Stamped(pod)
@@ -60,21 +60,25 @@ func (r *Reconciler) nominate(ctx context.Context, request reconcile.Request) (r
 		return reconcile.Result{}, err
 	}
 	rand.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+	best, most := "", -1
 	for _, name := range names[:min(len(names), maxProbes)] {
-		if room, err := hasRoom(ctx, r.View.Live(), name, pod); err != nil {
+		// The node with most pods is the least likely to be a vacant one, which a tenant could have claimed.
+		if company, room, err := probe(ctx, r.View.Live(), name, pod); err != nil {
 			return reconcile.Result{}, err
-		} else if !room {
-			continue
+		} else if room && company > most {
+			best, most = name, company
 		}
-		patch := client.MergeFromWithOptions(pod.DeepCopy(), client.MergeFromWithOptimisticLock{})
-		pod.Status.NominatedNodeName = name
-		if err := r.Client.Status().Patch(ctx, pod, patch); err != nil {
-			return reconcile.Result{}, client.IgnoreNotFound(err)
-		}
-		r.Events.Eventf(pod, nil, corev1.EventTypeNormal, "Nominated", "Repairing", "The gate denied the node that the scheduler chose, so node %s is nominated", name)
-		return reconcile.Result{}, nil
 	}
-	return reconcile.Result{RequeueAfter: nominateRetry}, nil
+	if best == "" {
+		return reconcile.Result{RequeueAfter: nominateRetry}, nil
+	}
+	patch := client.MergeFromWithOptions(pod.DeepCopy(), client.MergeFromWithOptimisticLock{})
+	pod.Status.NominatedNodeName = best
+	if err := r.Client.Status().Patch(ctx, pod, patch); err != nil {
+		return reconcile.Result{}, client.IgnoreNotFound(err)
+	}
+	r.Events.Eventf(pod, nil, corev1.EventTypeNormal, "Nominated", "Repairing", "The gate denied the node that the scheduler chose, so node %s is nominated", best)
+	return reconcile.Result{}, nil
 }
 
 // places returns the nodes that both the pod's spec and the policy allow. The pod is misled if its spec allows others.
@@ -109,17 +113,28 @@ func (r *Reconciler) places(ctx context.Context, pod *corev1.Pod) (names []strin
 	return names, misled, nil
 }
 
-func hasRoom(ctx context.Context, live *cluster.View, name string, pod *corev1.Pod) (bool, error) {
-	node, residents := &corev1.Node{}, &corev1.PodList{}
+// probe returns how many pods the node has, and whether there is room for one more.
+func probe(ctx context.Context, live *cluster.View, name string, pod *corev1.Pod) (company int, room bool, err error) {
+	node := &corev1.Node{}
 	if err := live.Get(ctx, client.ObjectKey{Name: name}, node); err != nil {
-		return false, client.IgnoreNotFound(err)
+		return 0, false, client.IgnoreNotFound(err)
 	}
 	// A pod that tolerates everything would go to a dead node too.
 	if !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	}) {
-		return false, nil
+		return 0, false, nil
 	}
-	err := live.List(ctx, residents, client.MatchingFields{"spec.nodeName": name})
-	return err == nil && tenancy.HasRoom(node, residents.Items, pod), err
+	// The scheduler keeps room for nominees, so two that share the room for one would shut each other out.
+	var others []corev1.Pod
+	for _, place := range []client.MatchingFields{{"spec.nodeName": name}, {"spec.nodeName": "", "status.nominatedNodeName": name}} {
+		var pods corev1.PodList
+		if err := live.List(ctx, &pods, place); err != nil {
+			return 0, false, err
+		}
+		if others = append(others, pods.Items...); !tenancy.HasRoom(node, others, pod) {
+			return 0, false, nil
+		}
+	}
+	return len(others), true, nil
 }

@@ -171,6 +171,9 @@ func (s *Standing) Room(all, own int) error {
 	return nil
 }
 
+// NominationGrace is how long a nominated pod delays a release: the scheduler's limit on binding volumes.
+const NominationGrace = 10 * time.Minute
+
 // ReleaseAt returns when a claim that has no pod is due for release, if it ever is.
 func (r *Rules) ReleaseAt(record Record, orphanAfter time.Duration) (time.Time, bool) {
 	switch {
