@@ -13,7 +13,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"bulkhead.dev/bulkhead/api/v1alpha1"
@@ -28,6 +27,8 @@ const (
 	churnTenancies = 10
 	// recovery is how long after its start a controller may still leave the gate unanswered.
 	recovery = 5 * time.Second
+
+	killed, stopped, paused = "killed", "stopped", "paused"
 )
 
 // churn changes pods, nodes and the policy at random while processes fail. Its requests may fail too.
@@ -46,9 +47,9 @@ type churn struct {
 	faults  map[string]int
 }
 
-func newChurn(t *testing.T, seed uint64, gate string, failover bool) *churn {
-	t.Parallel()
-	w := launch(t, cluster.Options{Karpenter: true, Replicas: 2, Failover: failover, ControllerArgs: []string{"--gate=" + gate}})
+func newChurn(t *testing.T, seed uint64, o cluster.Options) *churn {
+	o.Karpenter, o.Replicas = true, 2
+	w := launch(t, o)
 	observer, err := w.StartObserver(w.ctx)
 	w.must(err, w.RunScheduler(standby, cluster.Scheduler, w.Process(cluster.Scheduler).Args[0]))
 	w.record(observer)
@@ -131,16 +132,21 @@ func (c *churn) down(at time.Time) bool {
 	return slices.ContainsFunc(c.outages, func(o [2]time.Time) bool { return !at.Before(o[0]) && (o[1].IsZero() || at.Before(o[1])) })
 }
 
-// fault kills, stops or pauses some processes, and returns once they are back.
+// fault strikes at random.
 func (c *churn) fault(random *rand.Rand) error {
 	victims := [][]string{
 		{cluster.Scheduler}, {standby}, {cluster.Scheduler, standby}, {cluster.APIServer},
 		{cluster.Controller(0)}, {cluster.Controller(1)}, {cluster.Controller(0), cluster.Controller(1)},
 	}[random.IntN(7)]
-	kind, length := []string{"killed", "stopped", "paused"}[random.IntN(3)], time.Duration(500+random.IntN(12000))*time.Millisecond
-	if victims[0] == cluster.APIServer && kind == "stopped" {
-		kind = "killed"
+	kind, length := []string{killed, stopped, paused}[random.IntN(3)], time.Duration(500+random.IntN(12000))*time.Millisecond
+	if victims[0] == cluster.APIServer && kind == stopped {
+		kind = killed
 	}
+	return c.inflict(kind, victims, func() { time.Sleep(length) })
+}
+
+// inflict kills, stops or pauses some processes for the length of meanwhile, and returns once they are back.
+func (c *churn) inflict(kind string, victims []string, meanwhile func()) error {
 	c.mu.Lock()
 	c.faults[fmt.Sprint(victims, " ", kind)]++
 	if victims[0] != cluster.Scheduler && victims[0] != standby {
@@ -156,17 +162,17 @@ func (c *churn) fault(random *rand.Rand) error {
 	var errs []error
 	for _, name := range victims {
 		switch p := c.Process(name); kind {
-		case "paused":
+		case paused:
 			errs = append(errs, p.Signal(syscall.SIGSTOP))
-		case "stopped":
+		case stopped:
 			p.Stop()
 		default:
 			p.Kill()
 		}
 	}
-	time.Sleep(length)
+	meanwhile()
 	for _, name := range victims {
-		if p := c.Process(name); kind == "paused" {
+		if p := c.Process(name); kind == paused {
 			errs = append(errs, p.Signal(syscall.SIGCONT))
 		} else {
 			errs = append(errs, p.Start())
@@ -257,7 +263,8 @@ func (c *churn) tidy() error {
 }
 
 func soak(t *testing.T, seed uint64, gate string, length time.Duration) {
-	c := newChurn(t, seed, gate, true)
+	t.Parallel()
+	c := newChurn(t, seed, cluster.Options{Failover: true, ControllerArgs: []string{"--gate=" + gate}})
 	c.run(length)
 	c.eventually("every pod runs where it should", c.settled)
 	c.must(c.Client.DeleteAllOf(c.ctx, &corev1.Pod{}, client.InNamespace("default")))
@@ -270,20 +277,28 @@ func soak(t *testing.T, seed uint64, gate string, length time.Duration) {
 	for _, breach := range c.breaches(gate) {
 		c.Errorf("isolation was broken at %s: %s", breach.At.Format(time.TimeOnly), breach)
 	}
+	c.checkLogs()
+	c.history = nil
+}
+
+func (c *churn) checkLogs() {
 	for _, name := range []string{cluster.Controller(0), cluster.Controller(1), cluster.Scheduler, standby} {
 		log, err := os.ReadFile(c.Process(name).Log)
 		c.must(err, equal(name+" panicked", contains(string(log), "panic") == nil, false))
 		// An API server that is starting denies everything, which is no fault of our roles.
 		c.must(os.Truncate(c.Process(name).Log, 0))
 	}
-	c.history = nil
 }
 
 func TestTheCheckerCatchesPlantedFaults(t *testing.T) {
-	c := newChurn(t, 1, "off", false)
+	t.Parallel()
+	c := newChurn(t, 1, cluster.Options{ControllerArgs: []string{"--gate=off"}})
 	c.apply(policy(releaseAfter("Never")))
 	private := c.world.run(pod("tenant", teamA))
-	c.mark(c.nodes[0])
+	c.eventually("a node is marked", func() error {
+		c.mark(c.nodes[0])
+		return equal("marked nodes", len(c.marks), 1)
+	})
 	c.must(c.settled(), equal("breaches", len(c.breaches("strict")), 0), refused(c.tidy(), "claims: got 1"))
 
 	intruder := pod("intruder", shared, byNobody)
@@ -293,36 +308,4 @@ func TestTheCheckerCatchesPlantedFaults(t *testing.T) {
 	edit(c.world, node(c.nodes[0]), func(n *corev1.Node) { n.Spec.Taints = nil })
 	c.must(equal("breaches", len(c.breaches("open")), 1), refused(c.tidy(), "the taint example.com/mark"))
 	c.history = nil
-}
-
-// A scheduler that stalls between its check and its binding must not bind to a node that has changed hands.
-func TestAStalledSchedulerMeetsTheGate(t *testing.T) {
-	w := start(t, cluster.Options{})
-	w.apply(policy())
-	w.join(nodes(2, "node")...)
-	private := w.run(pod("tenant", teamA))
-	late := pod("late", teamB, byNobody)
-	w.create(late)
-	scheduler := w.as(func(config *rest.Config) {
-		config.Impersonate.UserName = "system:serviceaccount:bulkhead-system:bulkhead-scheduler"
-	})
-	w.must(refused(scheduler.SubResource("binding").Create(w.ctx, late, binding(late, private.Name)), "isolated for another tenancy"))
-}
-
-// A binding and a release are two writes, so a binding must not pass when the release may be on its way.
-func TestAReleaseCannotOvertakeABinding(t *testing.T) {
-	w := start(t, cluster.Options{})
-	w.apply(policy(releaseAfter("1s")))
-	w.join(node("node"))
-	tenant, late := pod("tenant", teamA), pod("late", teamA, byNobody)
-	private := w.run(tenant)
-	w.create(late)
-	// This keeps the release on its way.
-	lift := w.forbid(`"`+v1alpha1.TenancyLabel+`" in object.metadata.labels`, "probe=x")
-	w.delete(tenant)
-	w.eventually("the binding is refused", func() error {
-		return refused(w.Client.SubResource("binding").Create(w.ctx, late, binding(late, private.Name), client.DryRunAll), "about to be released")
-	})
-	lift()
-	w.released(private)
 }

@@ -42,7 +42,15 @@ func TestOnePoolServesFiftyTenancies(t *testing.T) {
 
 	w.step("steady load", func(w *world) {
 		w.eventually("the twin's status is in the policy's", func() error { return equal("nodes", w.status().NodePools[0].Usage.Name("nodes", "").Value(), 54) })
-		writes, nodes := w.writes(), w.steady()
+		// Events trail what they report.
+		writes, since := w.writes(), time.Now()
+		w.eventually("the controller has finished", func() error {
+			if now := w.writes(); now != writes {
+				writes, since = now, time.Now()
+			}
+			return equal("quiet", time.Since(since) > 5*time.Second, true)
+		})
+		nodes := w.steady()
 		w.holds(2*time.Minute, "no node is launched or removed", nodes)
 		w.must(equal("the controller's writes", w.writes(), writes))
 	})

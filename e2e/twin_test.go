@@ -114,6 +114,7 @@ func TestRetiringDeletesNoNodeThatHasPods(t *testing.T) {
 		edit(w, role, func(r *rbacv1.ClusterRole) {
 			r.Rules = slices.DeleteFunc(r.Rules, func(rule rbacv1.PolicyRule) bool { return slices.Contains(rule.Resources, "isolationpolicies") })
 		})
+		w.delete(lease("bulkhead-controller"))
 		w.must(controller.Start())
 		nothingLost(w)
 		w.cpuLimitIs(twin, "100")

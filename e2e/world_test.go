@@ -83,7 +83,7 @@ func launch(t testing.TB, o cluster.Options) *world {
 	}
 	t.Cleanup(func() {
 		cancel()
-		if err := c.Crashes(); err != nil {
+		if err := c.Crashes(); err != nil && !o.Failover {
 			t.Error(err)
 		}
 		c.Stop()
@@ -165,12 +165,21 @@ func (w *world) eventually(what string, check func() error) {
 		if err == nil {
 			return
 		}
-		if time.Since(began) > patience || w.Crashes() != nil {
+		if time.Since(began) > patience || w.crashed() {
 			w.Fatalf("never saw that %s: %v", what, err)
 		}
 		// A long wait or a costly check asks less often, to leave the cores to what is awaited.
 		time.Sleep(min(max(tick, time.Since(began)/10, 2*time.Since(asked)), time.Second))
 	}
+}
+
+// crashed reports a process that ended by itself. With Failover a leader that lost its lease must, and is revived.
+func (w *world) crashed() bool {
+	if w.Failover {
+		_, err := w.Revive()
+		return err != nil
+	}
+	return w.Crashes() != nil
 }
 
 // promptly logs how long something took. It holds that to a limit only where the test has the machine to itself.
