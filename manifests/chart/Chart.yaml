@@ -4,6 +4,6 @@ description: One node pool for any number of tenants, expected labels for Karpen
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# ValidatingAdmissionPolicy, and the node's name in a pod's token.
-kubeVersion: ">=1.30.0-0"
+# The CRDs use CEL's format library. It came in 1.31, and a new rule may use it one release later.
+kubeVersion: ">=1.32.0-0"
 keywords: [karpenter, scheduler, isolation, multi-tenancy]
