@@ -1,17 +1,11 @@
 package e2e
 
 import (
-	"encoding/json"
-	"encoding/pem"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"testing"
 	"time"
 
-	admissionv1 "k8s.io/api/admission/v1"
-	registration "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -88,35 +82,7 @@ func (w *world) writes() float64 {
 
 // holdNodes keeps Karpenter's nodes from registering until their zone's channel is closed.
 func (w *world) holdNodes(zones map[string]chan struct{}) {
-	server := httptest.NewTLSServer(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
-		var review admissionv1.AdmissionReview
-		var n corev1.Node
-		if json.NewDecoder(r.Body).Decode(&review) != nil || json.Unmarshal(review.Request.Object.Raw, &n) != nil {
-			return
-		}
-		review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: n.Name != "probe"}
-		if released := zones[n.Labels[zone]]; released != nil {
-			select {
-			case <-released:
-			case <-r.Context().Done():
-			}
-		}
-		_ = json.NewEncoder(rw).Encode(review)
-	}))
-	hook := &registration.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "slow-boot"}, Webhooks: []registration.ValidatingWebhook{{
-		Name: "slow-boot.example.com", SideEffects: new(registration.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"}, TimeoutSeconds: new(int32(30)),
-		ClientConfig: registration.WebhookClientConfig{URL: &server.URL, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})},
-		Rules: []registration.RuleWithOperations{{
-			Operations: []registration.OperationType{registration.Create}, Rule: registration.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"nodes"}},
-		}},
-	}}}
-	w.create(hook)
-	w.Cleanup(func() {
-		w.delete(hook)
-		server.CloseClientConnections()
-		server.Close()
-	})
-	w.eventually("the webhook is in force", func() error { return refused(w.Client.Create(w.ctx, node("probe"), client.DryRunAll), "slow-boot") })
+	w.intercept("nodes", func(n metav1.Object) chan struct{} { return zones[n.GetLabels()[zone]] })
 }
 
 func TestPodsGetTheRightNodeOnce(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -153,6 +154,25 @@ func TestBurstsClaimOnlyWhatTheyNeed(t *testing.T) {
 			return equal("bound pods", count(w.pods(), func(p corev1.Pod) bool { return p.Spec.NodeName != "" }), 60)
 		})
 		w.must(equal("claims", w.verdict().Claims, 20))
+	})
+
+	w.scene("a burst reaches the webhooks a few bindings at a time", func(w *world) {
+		w.apply(policy())
+		w.join(node("node", inert))
+		w.run(pod("first", teamA, ours))
+		var arrived atomic.Int32
+		release := make(chan struct{})
+		w.intercept("pods/binding", func(metav1.Object) chan struct{} {
+			arrived.Add(1)
+			return release
+		})
+		tenants := pods(30, "tenant", teamA, ours)
+		burst(w, tenants)
+		capped := func() error { return equal("bindings in flight", arrived.Load(), 16) }
+		w.eventually("the cap is reached", capped)
+		w.holds(time.Second, "no more are sent", capped)
+		close(release)
+		w.must(isolated(w.bound(tenants...), teamA))
 	})
 
 	w.apply(policy())

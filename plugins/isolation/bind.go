@@ -80,19 +80,20 @@ func (pl *Plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *corev1
 	}
 }
 
-// Bind records the tenancy on a pod that admission never saw, so that no later policy changes it.
+// Bind binds tenant pods. It records the tenancy on one that admission never saw, so that no later policy changes it.
 func (pl *Plugin) Bind(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
 	c := readCycle(state)
-	if c == nil || !c.standing || pod.Annotations[v1alpha1.TenancyAnnotation] == c.pod.Tenancy.Text() {
+	if c == nil || !c.tenant() {
 		return fwk.NewStatus(fwk.Skip)
 	}
-	return fwk.AsStatus(schedutil.BindPod(ctx, pl.framework.ClientSet(), &corev1.Binding{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID,
-			Annotations: map[string]string{v1alpha1.TenancyAnnotation: c.pod.Tenancy.Text()},
-		},
-		Target: corev1.ObjectReference{Kind: "Node", Name: nodeName},
-	}))
+	binding := &corev1.Binding{
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+		Target:     corev1.ObjectReference{Kind: "Node", Name: nodeName},
+	}
+	if text := c.pod.Tenancy.Text(); c.standing && pod.Annotations[v1alpha1.TenancyAnnotation] != text {
+		binding.Annotations = map[string]string{v1alpha1.TenancyAnnotation: text}
+	}
+	return fwk.AsStatus(schedutil.BindPod(ctx, pl.binder, binding))
 }
 
 // PostBind ends the pod's part in the holding.
