@@ -25,6 +25,8 @@ RENDER = '$(HELM)' template bulkhead $(CHART) --namespace=bulkhead-system --kube
 # Scenarios mostly wait, so more clusters run at once than there are cores.
 PARALLEL ?= 5
 
+# go-nvml wraps every function that NVML has deprecated, and the warnings would bury the build's progress.
+export CGO_CFLAGS := $(shell go env CGO_CFLAGS) -Wno-deprecated-declarations
 export HELM
 export IMAGE := $(REPOSITORY):$(VERSION)
 export IMAGE_TAR := dist/bulkhead-$(VERSION)-image.tar
