@@ -156,25 +156,6 @@ func TestBurstsClaimOnlyWhatTheyNeed(t *testing.T) {
 		w.must(equal("claims", w.verdict().Claims, 20))
 	})
 
-	w.scene("a burst reaches the webhooks a few bindings at a time", func(w *world) {
-		w.apply(policy())
-		w.join(node("node", inert))
-		w.run(pod("first", teamA, ours))
-		var arrived atomic.Int32
-		release := make(chan struct{})
-		w.intercept("pods/binding", func(metav1.Object) chan struct{} {
-			arrived.Add(1)
-			return release
-		})
-		tenants := pods(30, "tenant", teamA, ours)
-		burst(w, tenants)
-		capped := func() error { return equal("bindings in flight", arrived.Load(), 16) }
-		w.eventually("the cap is reached", capped)
-		w.holds(time.Second, "no more are sent", capped)
-		close(release)
-		w.must(isolated(w.bound(tenants...), teamA))
-	})
-
 	w.apply(policy())
 	for _, size := range []int{20, 1000} {
 		w.step(fmt.Sprint("100 pods and ", size, " nodes"), func(w *world) {
@@ -213,4 +194,24 @@ func inPlace(w *world) {
 	})...)
 	v := w.verdict()
 	w.must(equal("claims", v.Claims, 2+6), equal("claims that a shared pod overtook", v.Overtaken, 0))
+}
+
+func TestAllProfilesShareTheCapOnBindings(t *testing.T) {
+	w := start(t, cluster.Options{InPlace: true, ControllerArgs: pluginAlone, ManagerArgs: patientManager})
+	w.apply(policy())
+	w.join(node("node", inert))
+	w.run(pod("first", teamA, ours))
+	var arrived atomic.Int32
+	release := make(chan struct{})
+	w.intercept("pods/binding", func(metav1.Object) chan struct{} {
+		arrived.Add(1)
+		return release
+	})
+	tenants := slices.Concat(pods(15, "named", teamA, ours), pods(15, "plain", teamA))
+	burst(w, tenants)
+	capped := func() error { return equal("bindings in flight", arrived.Load(), 16) }
+	w.eventually("the cap is reached", capped)
+	w.holds(time.Second, "no more are sent", capped)
+	close(release)
+	w.must(isolated(w.bound(tenants...), teamA))
 }

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/kubernetes"
 	appslisters "k8s.io/client-go/listers/apps/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -38,6 +39,7 @@ type cluster struct {
 	handle   fwk.Handle
 	profiles sets.Set[string]
 	ledger   ledger
+	binder   kubernetes.Interface
 
 	policies   cache.Store
 	compiled   atomic.Pointer[compiledPolicy]
@@ -62,6 +64,9 @@ func (c *cluster) watch(ctx context.Context, handle fwk.Handle) error {
 	policies, err := policyInformer(handle)
 	if err != nil {
 		return err
+	}
+	if c.binder, err = newBinder(handle); err != nil {
+		return fmt.Errorf("making the client for bindings: %w", err)
 	}
 	core := handle.SharedInformerFactory().Core().V1()
 	daemonSets := handle.SharedInformerFactory().Apps().V1().DaemonSets()

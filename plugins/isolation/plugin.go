@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
@@ -20,7 +19,6 @@ type Plugin struct {
 	*cluster
 	args      Args
 	framework framework.Framework
-	binder    kubernetes.Interface
 }
 
 var (
@@ -64,10 +62,6 @@ func (c *cluster) newPlugin(ctx context.Context, config runtime.Object, handle f
 	if err := c.watch(ctx, handle); err != nil {
 		return nil, err
 	}
-	binder, err := newBinder(handle)
-	if err != nil {
-		return nil, fmt.Errorf("making the client for bindings: %w", err)
-	}
 	registerMetrics()
-	return &Plugin{cluster: c, args: args, framework: f, binder: binder}, nil
+	return &Plugin{cluster: c, args: args, framework: f}, nil
 }
