@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"os"
@@ -16,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
 
-	"bulkhead.dev/bulkhead/api/v1alpha1"
 	"bulkhead.dev/bulkhead/e2e/cluster"
 )
 
@@ -47,10 +45,8 @@ func TestEveryExampleApplies(t *testing.T) {
 	w.must(equal("there are examples", len(examples) > 5, true))
 	for _, example := range examples {
 		if !strings.Contains(example, "apiVersion:") {
-			render := exec.CommandContext(w.ctx, cmp.Or(os.Getenv("HELM"), "helm"), "template", "../manifests/chart", "--namespace="+v1alpha1.Namespace, "--kube-version=1.37.0", "--values=-")
-			render.Stdin = strings.NewReader(example)
-			output, err := render.CombinedOutput()
-			w.must(equal("rendering the values "+example+string(output), err, nil))
+			output, err := render(w.ctx, example)
+			w.must(equal("rendering the values "+example+output, err, nil))
 			continue
 		}
 		_, err := w.kubectl(example, "apply", "-f-")

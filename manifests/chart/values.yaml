@@ -42,6 +42,8 @@ scheduler:
   replicas: 2
   # How long a new claim stands before its node is checked for strangers.
   settle: 500ms
+  # Requests a second to the API server, with bursts of twice that. A binding takes one, and a claim four more.
+  qps: 100
   extraArgs: []
   priorityClassName: system-cluster-critical
   resources:

@@ -2,6 +2,7 @@
 {{- $part := .Values.scheduler }}
 {{- $context := dict "root" . "part" $part "name" "scheduler" }}
 {{- $config := .Files.Get "files/scheduler.yaml" | replace "settle: 500ms" (print "settle: " $part.settle) }}
+{{- $config = replace "qps: 100, burst: 200" (printf "qps: %d, burst: %d" (int $part.qps) (mul 2 $part.qps)) $config }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: bulkhead-scheduler, namespace: bulkhead-system}
