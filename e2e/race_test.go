@@ -46,7 +46,7 @@ func race(t *testing.T, gate string, maxRounds int, done func(outcome) bool) out
 		w.must(w.Client.DeleteAllOf(w.ctx, &corev1.Pod{}, client.InNamespace("default")))
 		w.eventually("all claims are released", func() error { return equal("claimed nodes", len(w.inState("claimed")), 0) })
 	}
-	w.Logf("gate %s: %d claims, %d bindings, %d intruders; the gate denied %.0f bindings; %.0f claims backed out, %d of them for a pod bound while they settled",
+	w.Logf("gate %s: %d claims, %d bindings, %d intruders; the gate denied %.0f bindings; %.0f more claims backed out; %d shared pods were bound while a claim settled",
 		gate, v.Claims, v.Bindings, len(v.Breaches), v.denied,
 		w.metric(cluster.Scheduler, "bulkhead_scheduler_claims_total", `"backed_out"`), v.Overtaken)
 	renewals := w.metric(cluster.APIServer, "apiserver_flowcontrol_dispatched_requests_total", `"bulkhead-leader-election"`, `priority_level="leader-election"`)
