@@ -186,6 +186,15 @@ func upgradeUnderLoad(w *world) {
 
 	w.helm("controller.extraArgs={--v=1}", "scheduler.settle=600ms", "labeler.extraArgs={--interval=5s}")
 	w.rolledOut("deployment/bulkhead-controller", "deployment/bulkhead-scheduler", "daemonset/bulkhead-labeler")
+	// The Service sends requests to a killed replica for a moment, and the default gate lets those bindings pass.
+	w.helm("admission.gate=strict")
+	w.rolledOut("deployment/bulkhead-controller", "deployment/bulkhead-scheduler", "daemonset/bulkhead-labeler")
+	w.eventually("the gate is strict", func() error {
+		validating := fresh(w, &registration.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.ValidatingWebhooks}})
+		return equal("strict gates", count(validating.Webhooks, func(h registration.ValidatingWebhook) bool {
+			return h.Name == "gate.bulkhead.dev" && *h.FailurePolicy == registration.Fail
+		}), 1)
+	})
 	for _, name := range []string{"bulkhead-controller", "bulkhead-scheduler"} {
 		leader := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.Namespace}}
 		var holder string
